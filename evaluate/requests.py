@@ -112,6 +112,14 @@ class Neighbours:
     window: int
 
 
+class Decoding(NamedTuple):
+    """Logits are divided by the temperature, cut to the top k, and then to the top p."""
+
+    temperature: float = 1.0  # 0 is greedy
+    top_p: float = 1.0
+    top_k: int = 0  # 0 is off
+
+
 Request = Likelihood | LogFrequencies | GradientNorm | Divergence | Shots | Swaps | Neighbours
 
 

@@ -33,9 +33,10 @@ class Compute:
     device: str = "auto"
     dtype: str = "auto"
     batch_tokens: int | None = None
+    tensor_parallel: int | None = None  # GPUs that vLLM spreads a model over
 
     def __post_init__(self) -> None:
-        at_least(1, batch_tokens=self.batch_tokens)
+        at_least(1, batch_tokens=self.batch_tokens, tensor_parallel=self.tensor_parallel)
         if self.dtype not in DTYPES:
             raise unknown("dtype", self.dtype, DTYPES)
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
