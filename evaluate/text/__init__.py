@@ -1,0 +1,1 @@
+"""Words, and the overlap between a text and what a model wrote."""
