@@ -6,7 +6,7 @@ so subtracting the first one changes nothing else, and the error falls to a seve
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -34,15 +34,16 @@ AttentionInterface.register(_NAME, _attend)
 AttentionMaskInterface.register(_NAME, sdpa_mask)
 
 
-@contextmanager
-def centred_keys(model: Any) -> Iterator[None]:
-    config = model.config
+def centred_keys(model: Any) -> AbstractContextManager[None]:
     # Only models that dispatch through transformers' interface can be given another function.
-    applies = config._attn_implementation == "sdpa" and model.is_backend_compatible()
-    if applies:
-        config._attn_implementation = _NAME
+    applies = model.config._attn_implementation == "sdpa" and model.is_backend_compatible()
+    return attending_with(model, _NAME) if applies else nullcontext()
+
+
+@contextmanager
+def attending_with(model: Any, name: str) -> Iterator[None]:
+    earlier, model.config._attn_implementation = model.config._attn_implementation, name
     try:
         yield
     finally:
-        if applies:
-            config._attn_implementation = "sdpa"
+        model.config._attn_implementation = earlier

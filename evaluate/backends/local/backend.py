@@ -10,13 +10,14 @@ from torch import Tensor
 from transformers.cache_utils import DynamicCache
 
 from miaforge.core.errors import MiaforgeError
-from miaforge.evaluate.backends.base import NotFiniteError, Predictions
+from miaforge.evaluate.backends.base import Draw, NotFiniteError, Predictions
 from miaforge.evaluate.backends.local.divergence import divergences
 from miaforge.evaluate.backends.local.gradients import GradientNorms
 from miaforge.evaluate.backends.local.in_memory import in_dtype
 from miaforge.evaluate.backends.local.loading import Loader, release_memory
-from miaforge.evaluate.backends.local.network import Network
+from miaforge.evaluate.backends.local.network import Network, is_out_of_memory
 from miaforge.evaluate.backends.local.precision import PROBE_TEXT, load_fastest_accurate
+from miaforge.evaluate.backends.local.sampler import Sample, Sampler
 from miaforge.evaluate.checkpoints import Checkpoint
 from miaforge.evaluate.encoding import Encoder
 from miaforge.evaluate.requests import Passage
@@ -34,6 +35,7 @@ class TransformersBackend:
     ) -> None:
         self._name = checkpoint.name
         self._norms: dict[float, GradientNorms] = {}
+        self._sampler: Sampler | None = None
         if checkpoint.model is not None:
             self.network = Network(*in_dtype(checkpoint.model, compute.dtype), self._name)
         else:
@@ -63,13 +65,17 @@ class TransformersBackend:
 
     def close(self) -> None:
         self.network.close()
-        del self.network, self._norms
+        del self.network, self._norms, self._sampler
         release_memory()
 
     def predict(self, plan: Plan) -> Iterator[tuple[Pass, Predictions]]:
         yield from self._predict_passes(plan.alone, self.network.predict)
         for family in plan.families:
             yield from self._predict_family(family)
+
+    def sample(self, draws: Sequence[Draw]) -> Iterator[Sample]:
+        self._sampler = self._sampler or Sampler(self.network, self._budget, self._slack)
+        return self._sampler.sample(draws)
 
     def gradient_norms(self, passes: Batch, p: float) -> Iterator[tuple[Pass, Predictions]]:
         if p not in self._norms:
@@ -131,7 +137,7 @@ class TransformersBackend:
             try:
                 values = compute(batch)
             except (RuntimeError, MemoryError) as error:
-                if not _is_out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
                 if len(batch) == 1:
                     raise MiaforgeError(
@@ -155,10 +161,3 @@ class TransformersBackend:
         if not np.isfinite(array).all():
             raise NotFiniteError(self._name, self.network.dtype)
         return batch, array
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    # The CPU's allocator raises a plain RuntimeError.
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(
-        error
-    )

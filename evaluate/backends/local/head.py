@@ -18,6 +18,10 @@ _LOG2_E = math.log2(math.e)
 
 def hidden_states(model: Any, ids: Tensor, **options: Any) -> Tensor:
     """What the model would give its output layer, which is spared the work."""
+    return hidden_and_output(model, ids, **options)[0]
+
+
+def hidden_and_output(model: Any, ids: Tensor, **options: Any) -> tuple[Tensor, Any]:
     captured = []
 
     def intercept(_: object, inputs: tuple[Tensor, ...]) -> Tensor:
@@ -25,8 +29,8 @@ def hidden_states(model: Any, ids: Tensor, **options: Any) -> Tensor:
         return inputs[0][:, :0]
 
     with model.get_output_embeddings().register_forward_pre_hook(intercept):
-        model(input_ids=ids, **{"use_cache": False, **options})
-    return captured[0]
+        output = model(input_ids=ids, **{"use_cache": False, **options})
+    return captured[0], output
 
 
 class Head:
@@ -50,6 +54,12 @@ class Head:
         pieces = zip(hidden.tensor_split(parts), targets.tensor_split(parts), strict=True)
         sums = self._fused_sums if fused else self._sums
         return torch.cat([_combine(*sums(rows, wanted)) for rows, wanted in pieces])
+
+    @property
+    def device(self) -> torch.device:
+        """Where the logits are. An offloaded layer has none of its own."""
+        device: torch.device = self.layer.weight.device
+        return torch.device("cpu") if device.type == "meta" else device
 
     @property
     def rows_at_once(self) -> int:
