@@ -45,6 +45,7 @@ _EXPORTS = {
     "prune_cache": "evaluation",
     "publish": "publishing",
     "rebuild": "rebuilding",
+    "report": "reporting",
     "run_attacks": "evaluation",
     "verify": "publishing",
     "write_card": "publishing",
@@ -88,6 +89,7 @@ if TYPE_CHECKING:
     from miaforge.publishing import verify as verify
     from miaforge.publishing import write_card as write_card
     from miaforge.rebuilding import rebuild as rebuild
+    from miaforge.reporting import report as report
     from miaforge.split import build_split as build_split
     from miaforge.validity.verdict import Check as Check
     from miaforge.wiki import build_wiki_events as build_wiki_events

@@ -17,6 +17,7 @@ from miaforge.cli import (  # noqa: F401 (each registers its commands)
     pile,
     publishing,
     rebuilding,
+    reporting,
     split,
     wiki,
 )

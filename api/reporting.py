@@ -1,0 +1,69 @@
+"""A page for runs and studies."""
+
+import csv
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+
+from miaforge.core.errors import InputError, first_line
+from miaforge.core.options import PathLike, Paths
+from miaforge.core.output import Output
+from miaforge.core.runs import RUN_FILE, Run, load_run
+from miaforge.evaluate.report.contents import Contents
+from miaforge.evaluate.report.export import export_files
+from miaforge.evaluate.report.page import is_report, write_page
+from miaforge.evaluate.report.reading import own_files
+
+_EXPORT_FILE = "export.json"
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, csv.Error, pa.ArrowException)
+
+
+def report(
+    runs: Paths, output: PathLike, *, export: PathLike | None = None, force: bool = False
+) -> Path:
+    """Write one self-contained HTML page for one or more run folders, and return its path.
+
+    `export` is a folder for the tables as CSV, Markdown and LaTeX, and the figures as PDF.
+    `force` replaces an `output` that is not a report. docs/report.md explains the page.
+    """
+    file = Path(output).expanduser()
+    if file.exists() and not file.is_file():
+        raise InputError(f"{file} is not a file; -o names the page, such as report.html")
+    if file.exists() and not force and not is_report(file):
+        raise InputError(f"{file} is not a miaforge report; choose another -o, or pass --force")
+    opened = _open([runs] if isinstance(runs, str | os.PathLike) else runs)
+    try:
+        contents = Contents(opened)
+        if export is not None:
+            _export(contents, export)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_page(contents, file)
+    except InputError:
+        raise
+    except _MALFORMED as error:
+        names = " or ".join(str(run.path) for run in opened)
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise InputError(f"{names}: a file is not as miaforge writes it ({cause})") from error
+    return file
+
+
+def _open(runs: Iterable[PathLike]) -> list[Run]:
+    folders = {path.resolve(): path for path in (Path(run).expanduser() for run in runs)}
+    if not folders:
+        raise InputError("name at least one run folder")
+    for folder in folders.values():
+        if (folder / RUN_FILE).is_symlink():
+            own_files(folder)
+    return [load_run(folder) for folder in folders.values()]
+
+
+def _export(contents: Contents, export: PathLike) -> None:
+    """An earlier export is replaced, and files that the user added to it stay."""
+    folder = Path(export).expanduser()
+    if not (folder / _EXPORT_FILE).is_file() and (folder.is_file() or any(folder.glob("*"))):
+        raise InputError(f"{folder} holds other files; --export needs a new or empty folder")
+    with Output(folder, _EXPORT_FILE, force=True) as output:
+        export_files(contents, output.staging)
+        output.commit({})

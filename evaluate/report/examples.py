@@ -1,0 +1,70 @@
+"""Example texts, cut into marked and plain pieces."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from miaforge.core.runs import Run
+from miaforge.evaluate.report.text import UNSHOWABLE, printable, shown
+
+EXAMPLES_FILE = "examples.json"
+_MOST_CHARACTERS, _MOST_LEAD, _MOST_IN_CELL = 1500, 400, 12
+ExampleKey = tuple[str, str, str]  # subset, model and attack
+
+
+@dataclass(frozen=True)
+class Example:
+    id: str
+    label: int | None
+    score: str
+    regenerated: bool
+    lead: str
+    pieces: list[tuple[str, bool, str]]  # text, whether it is marked, and its log-probability
+    generation: str
+
+
+def examples_of(run: Run) -> dict[ExampleKey, list[dict[str, Any]]]:
+    grouped: dict[ExampleKey, list[dict[str, Any]]] = {}
+    if EXAMPLES_FILE in run.info["files"]:
+        for stored in json.loads((run.path / EXAMPLES_FILE).read_bytes()):
+            key = stored["subset"], stored["model"], stored["attack"]
+            grouped.setdefault(key, []).append(stored)
+    return grouped
+
+
+def marked(stored: Sequence[dict[str, Any]]) -> list[Example]:
+    return [_example(one) for one in stored[:_MOST_IN_CELL]]
+
+
+def _example(stored: dict[str, Any]) -> Example:
+    lead = stored.get("lead") or ""
+    return Example(
+        id=printable(stored["id"], 60),
+        label=stored.get("label"),
+        score=shown(stored["score"], ".4g"),
+        regenerated=stored["kind"] == "regenerated",
+        lead=_showable("…" * (len(lead) > _MOST_LEAD) + lead[-_MOST_LEAD:]),
+        pieces=list(_pieces(stored["text"], stored.get("marks") or ())),
+        generation=_showable(_cut(stored.get("generation") or "")),
+    )
+
+
+def _pieces(whole: str, marks: Sequence[Sequence[Any]]) -> Iterator[tuple[str, bool, str]]:
+    """Marks may overlap, as the tokens of one character do; the text is still shown once."""
+    text = _showable(_cut(whole))
+    values: list[str | None] = [None] * len(text)
+    for start, end, value in marks:
+        start, end = (min(max(at, 0), _MOST_CHARACTERS, len(text)) for at in (start, end))
+        values[start:end] = [shown(value, ".1f")] * (end - start)
+    for value, same in groupby(zip(values, text, strict=True), lambda pair: pair[0]):
+        yield "".join(character for _, character in same), value is not None, value or ""
+
+
+def _cut(text: str) -> str:
+    return text[:_MOST_CHARACTERS] + "…" * (len(text) > _MOST_CHARACTERS)
+
+
+def _showable(text: str) -> str:
+    return UNSHOWABLE.sub("\ufffd", text)

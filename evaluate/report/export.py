@@ -1,0 +1,44 @@
+"""The report's tables and figures as files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from miaforge.evaluate.report.contents import Contents
+from miaforge.evaluate.report.drawing import Picture
+from miaforge.evaluate.report.panels import all_results
+from miaforge.evaluate.report.tables import Table, file_stem
+
+
+def export_files(contents: Contents, folder: Path) -> None:
+    """Into an empty folder. Names are reduced to ASCII letters and digits, so none leads out."""
+    for title, item in _items(contents):
+        if isinstance(item, Picture):
+            _free(folder, title, "pdf").write_bytes(item.pdf())
+        else:
+            for suffix, text in item.files().items():
+                _free(folder, title, suffix).write_bytes(text.encode())
+
+
+def _items(contents: Contents) -> Iterator[tuple[str, Table | Picture]]:
+    if contents.results:
+        yield "all results", all_results(contents.results)
+    for table in filter(None, [contents.overview, *contents.run_tables]):
+        yield table.title, table
+    for ranking in contents.rankings:
+        yield f"ranking {ranking.title}", ranking.table
+        yield f"ranking {ranking.title}", ranking.picture
+    for plots in contents.plots:
+        for picture in plots.pictures:
+            yield f"{picture.title} {plots.title}", picture
+    for analysis in contents.analyses:
+        title = analysis.picture.title
+        yield title, analysis.picture
+        yield title, analysis.table()
+        yield f"{title} summary", analysis.summary
+
+
+def _free(folder: Path, title: str, suffix: str) -> Path:
+    stem, number = file_stem(title), 1
+    while (path := folder / f"{stem}{f'-{number}' * (number > 1)}.{suffix}").exists():
+        number += 1
+    return path

@@ -1,0 +1,89 @@
+"""What each result shows, given how many were tried (docs/report.md)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+from miaforge.evaluate.report.results import Result
+from miaforge.validity.verdict import LEVEL
+
+MANY_MISSING = 0.1
+# From the strongest claim to the weakest, with the words that a table shows.
+STANDINGS = {
+    "signal": "signal",
+    "doubtful": "in doubt",
+    "explained": "not above baseline",
+    "reversed": "reversed",
+    "chance": "chance",
+    "untested": "too few rows",
+}
+
+
+@dataclass(frozen=True)
+class Family:
+    """Results that are tested together, so that they share one chance of a false alarm."""
+
+    results: list[Result]
+    cell_z: float
+    mean_z: float
+
+    @classmethod
+    def of(cls, results: list[Result]) -> "Family":
+        means = sum(one.subset is None for one in results if one.error >= 0)
+        cells = sum(one.subset is not None for one in results if one.error >= 0)
+        level = LEVEL / 2 if means else LEVEL
+        return cls(results, *(-NormalDist().inv_cdf(level / 2 / (n or 1)) for n in (cells, means)))
+
+    def z(self, result: Result) -> float:
+        return self.mean_z if result.subset is None else self.cell_z
+
+    def floor(self, result: Result) -> float:
+        """A lower bound of the AUROC that holds for a result that was picked for being high."""
+        return result.auroc.value - self.z(result) * result.error
+
+    def having(self, *standings: str) -> list[Result]:
+        return [one for one in self.results if one.standing in standings]
+
+
+def judge(results: Sequence[Result]) -> tuple[Family, Family]:
+    """Sets each result's standing and doubts, and returns the targets' and the controls'."""
+    targets = Family.of([one for one in results if not one.is_control])
+    controls = Family.of([one for one in results if one.is_control])
+    for family in (targets, controls):
+        for result in family.results:
+            result.standing = _against_chance(result, family.z(result))
+    shifted = {(one.run, one.subset) for one in controls.having("signal", "reversed")}
+    for result in targets.having("signal"):
+        shortfalls = _shortfalls(result, targets.z(result))
+        doubts = {
+            "leak": result.verdict == "leaky",
+            "shift": (result.run, result.subset) in shifted,
+            "labels": result.labels_hold == "not known",
+            "unchecked": math.isnan(result.above_blind.low),
+            # Were every unscored row on the wrong side, would the AUROC still be above chance?
+            "missing": min(result.kept) < 1 - MANY_MISSING
+            and targets.floor(result) * math.prod(result.kept) <= 0.5,
+        }
+        result.doubts = (*shortfalls, *(name for name, holds in doubts.items() if holds))
+        result.standing = "explained" if shortfalls else "doubtful" if result.doubts else "signal"
+    return targets, controls
+
+
+def _against_chance(result: Result, z: float) -> str:
+    if math.isnan(result.error):
+        return "untested"
+    return "signal" if result.lead > z else "reversed" if result.lead < -z else "chance"
+
+
+def _shortfalls(result: Result, z: float) -> list[str]:
+    """The baselines that it does not clearly beat. An undefined figure compares as false."""
+    control = result.control
+    fails = {
+        "blind": result.above_blind.floor(z) <= 0,
+        "matched": result.verdict == "leaky" and not result.matched.floor(z) > 0.5,
+        # Two models' errors on the same rows go together, so taking them as independent is safe.
+        "control": control is not None
+        and result.auroc.value - control.auroc.value <= z * math.hypot(result.error, control.error),
+    }
+    return [name for name, holds in fails.items() if holds]

@@ -1,0 +1,85 @@
+"""How a run was made, from its run.json, and an audit's documents."""
+
+import csv
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from miaforge.core.runs import Run
+from miaforge.evaluate.report.tables import Table
+from miaforge.evaluate.report.text import counted, listed, shown
+
+_DOCUMENTS_FILE = "documents.csv"
+Facts = list[tuple[str, str]]
+
+
+def facts_of(run: Run) -> Facts:
+    info = run.info
+    study = info.get("study") or {}
+    subsets = info.get("subsets") or {}
+    facts = {
+        "Study": study and {"name": study.get("name"), "cells": study.get("cells")},
+        "Data": info.get("data"),
+        "Subsets": f"{len(subsets):,}: {listed(subsets)}" if len(subsets) > 1 else None,
+        "Content hash": next(iter(subsets.values())) if len(subsets) == 1 else None,
+        "Labels": (info.get("labels_hold_for") or {}).get("statement"),
+        "Attacks": info.get("attacks"),
+        "Skipped attacks": info.get("skipped_attacks"),
+        "Inputs": info.get("inputs"),
+        "Options": info.get("options"),
+        "Audit": info.get("audit_settings"),
+        "Audit's tests": _without(info.get("audit") or {}, "statement"),
+        "Versions": {"miaforge": info.get("miaforge_version"), **(info.get("versions") or {})},
+        "Seconds": info.get("seconds"),
+    }
+    models = [
+        (
+            f"{str(model.get('role', 'target')).capitalize()} model",
+            {"name": model.get("name"), **_without(model, "role", "vocabulary")},
+        )
+        for model in info.get("models") or ()
+    ]
+    worded = ((name, _words(value)) for name, value in (*facts.items(), *models))
+    return [(name, words) for name, words in worded if words]
+
+
+def failed_parts(run: Run) -> Iterator[Table]:
+    if failed := (run.info.get("study") or {}).get("failed"):
+        keys = ("benchmark", "model", "attack", "error")
+        rows = [[str(one.get(key) or "") for key in keys] for one in failed]
+        yield Table("Failed parts of the study", [key.capitalize() for key in keys], rows)
+
+
+def suspect_documents(run: Run) -> Iterator[Table]:
+    if "audit" not in run.info or _DOCUMENTS_FILE not in run.info["files"]:
+        return
+    with (run.path / _DOCUMENTS_FILE).open(encoding="utf-8", newline="") as file:
+        rows = [
+            [row["document"], int(row["passages"]), float(row["percentile"] or "nan")]
+            for row in csv.DictReader(file)
+            if row["set"] == "suspect"
+        ]
+    note = (
+        f"{counted(len(rows), 'document')}, each with the share of unseen documents that score "
+        "lower. One unseen document in twenty lies above 95, so a percentile ranks suspects and "
+        "proves nothing alone."
+    )
+    yield Table("Suspect documents", ["Document", "Passages", "Percentile"], rows, note)
+
+
+def _without(fields: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in keys}
+
+
+def _words(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(filter(None, (_field(*pair) for pair in value.items())))
+    if isinstance(value, list | tuple):
+        return listed(map(_words, value))
+    return shown(value, "g")
+
+
+def _field(name: str, value: Any) -> str:
+    words = _words(value)
+    if isinstance(value, dict):
+        return f"{shown(name)} ({words})" if words else shown(name) * (name != "shots")
+    return f"{shown(name)}: {words}" if words else ""

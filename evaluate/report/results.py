@@ -1,0 +1,200 @@
+"""Each attack's figures with their error under chance, by cell and as means over subsets."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from miaforge.core.runs import FPRS, Run
+from miaforge.evaluate.report.reading import Floats, Sample, ScoreFile
+from miaforge.validity.statistics import midranks
+from miaforge.validity.verdict import FEWEST_GROUPS, FEWEST_ROWS
+
+Z95 = 1.959964
+# Groups are hashed into buckets, so that subsets' errors add up in fixed memory. A document that
+# several subsets hold lands in one bucket, and merging unrelated groups keeps the test valid.
+_BUCKETS = 1 << 14
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float = math.nan  # of the 95% interval
+    high: float = math.nan
+
+    def floor(self, z: float) -> float:
+        """The lower end of an interval of z standard errors."""
+        return self.value - (self.value - self.low) * z / Z95
+
+
+@dataclass(slots=True, eq=False)
+class Result:
+    """One attack on one model: on a subset or, if that is None, averaged over `subsets`."""
+
+    run: int
+    subset: str | None
+    model: str
+    attack: str
+    auroc: Estimate
+    blind: float
+    above_blind: Estimate
+    matched: Estimate
+    tprs: tuple[float, ...]
+    unresolved: str
+    scored: tuple[int, int]  # members and non-members
+    missing: tuple[int, int]
+    refused: tuple[int, int]
+    truncated: int
+    verdict: str
+    labels_hold: str
+    subsets: int = 1
+    error: float = math.nan  # of the AUROC if labels were random; NaN with too few rows to test
+    control: "Result | None" = None
+    standing: str = ""  # none in an audit, whose conclusion has a test of its own
+    doubts: tuple[str, ...] = ()
+
+    @property
+    def is_control(self) -> bool:
+        return self.labels_hold == "control"
+
+    @property
+    def lead(self) -> float:
+        """Standard errors above chance."""
+        return (self.auroc.value - 0.5) / self.error if self.error > 1e-12 else 0.0
+
+    @property
+    def kept(self) -> list[float]:
+        """The share of each class that has a score."""
+        return [a / max(a + b, 1) for a, b in zip(self.scored, self.missing, strict=True)]
+
+
+@dataclass
+class _Pool:
+    """The cells of a mean, and each bucket's share of their distance from chance."""
+
+    cells: list[Result] = field(default_factory=list)
+    parts: Floats = field(default_factory=lambda: np.zeros(_BUCKETS))
+    least_variance: float = 0.0
+
+
+def results_of(run: Run, number: int, scores: ScoreFile) -> list[Result]:
+    """One for each row of the metrics, then the means if there are several subsets."""
+    cells = {
+        (row["subset"], row["model"], row["attack"]): _result(number, row)
+        for row in run.metric_rows
+    }
+    pools: dict[tuple[str, str, bool], _Pool] = defaultdict(_Pool)
+    for (subset, model), samples in scores:
+        for attack, sample in samples.items():
+            if result := cells.get((subset, model, attack)):
+                _test(result, sample, pools[model, attack, result.verdict == "leaky"])
+    results = list(cells.values())
+    if len({result.subset for result in results}) > 1:
+        # Leaky subsets would taint a mean, so they count only where there are no others.
+        sound = {model for (model, _, leaky), pool in pools.items() if pool.cells and not leaky}
+        results += [
+            _mean(pool)
+            for (model, _, leaky), pool in pools.items()
+            if pool.cells and not (leaky and model in sound)
+        ]
+    controls = {
+        (one.subset, one.attack): one
+        for one in sorted((one for one in results if one.is_control), key=lambda one: one.lead)
+    }
+    for result in results:
+        result.control = None if result.is_control else controls.get((result.subset, result.attack))
+    return results
+
+
+def _result(run: int, row: dict[str, Any]) -> Result:
+    def estimate(name: str) -> Estimate:
+        return Estimate(*(row.get(name + end, math.nan) for end in ("", "_low", "_high")))
+
+    def count(name: str) -> int:
+        return int(row[name]) if row.get(name, 0) > 0 else 0
+
+    def counts(suffix: str) -> tuple[int, int]:
+        return count(f"members{suffix}"), count(f"nonmembers{suffix}")
+
+    return Result(
+        run=run,
+        subset=row["subset"],
+        model=row["model"],
+        attack=row["attack"],
+        auroc=estimate("auroc"),
+        blind=row["blind_auroc"],
+        above_blind=estimate("above_blind"),
+        matched=estimate("matched_auroc"),
+        tprs=tuple(row[name] for name in FPRS),
+        unresolved=row["tpr_unresolved"],
+        scored=counts(""),
+        missing=counts("_missing"),
+        refused=counts("_refused"),
+        truncated=count("truncated"),
+        verdict=row["verdict"],
+        labels_hold=row["labels_hold"],
+    )
+
+
+def _test(result: Result, sample: Sample, pool: _Pool) -> None:
+    """A self-normalised rank sum: unlike a bootstrap, it holds far in the tail with few groups."""
+    is_member, buckets = sample.is_member, (sample.groups % _BUCKETS).astype(np.intp)
+    members, others = int(is_member.sum()), int((~is_member).sum())
+    holds = np.zeros((2, _BUCKETS), np.bool)
+    holds[is_member.view(np.uint8), buckets] = True
+    if min(members, others) < FEWEST_ROWS or min(map(np.count_nonzero, holds)) < FEWEST_GROUPS:
+        return
+    weights, ranks = np.where(is_member, 1 / members, -1 / others), midranks(sample.scores) - 0.5
+    parts = np.bincount(buckets, weights * ranks, _BUCKETS)
+    # A small class may miss the rare scores among many ties, and then understates its variance.
+    # That of shuffled labels is a floor, except for rows whose own group holds their counterpart.
+    unpaired = weights[~(holds[0] & holds[1])[buckets]]
+    least = float(np.square(unpaired).sum() * np.square(ranks).mean())
+    result.error = math.sqrt(max(float(np.square(parts).sum()), least))
+    pool.cells.append(result)
+    pool.parts += parts
+    pool.least_variance += least
+
+
+def _mean(pool: _Pool) -> Result:
+    cells, first = pool.cells, pool.cells[0]
+    error = math.sqrt(max(float(np.square(pool.parts).sum()), pool.least_variance)) / len(cells)
+    auroc = _average(cell.auroc.value for cell in cells)
+    # The other figures rest on the same documents, so averaging narrows their intervals alike.
+    narrowing = error / (_average(cell.error for cell in cells) or 1)
+
+    def narrowed(estimates: Sequence[Estimate]) -> Estimate:
+        value, *ends = map(_average, zip(*estimates, strict=True))
+        return Estimate(value, *(value + (end - value) * narrowing for end in ends))
+
+    def total(pairs: Sequence[tuple[int, int]]) -> tuple[int, int]:
+        return sum(pair[0] for pair in pairs), sum(pair[1] for pair in pairs)
+
+    verdicts, scopes = {cell.verdict for cell in cells}, {cell.labels_hold for cell in cells}
+    return Result(
+        run=first.run,
+        subset=None,
+        model=first.model,
+        attack=first.attack,
+        auroc=Estimate(auroc, max(auroc - Z95 * error, 0.0), min(auroc + Z95 * error, 1.0)),
+        blind=_average(cell.blind for cell in cells),
+        above_blind=narrowed([cell.above_blind for cell in cells]),
+        matched=narrowed([cell.matched for cell in cells]),
+        tprs=tuple(map(_average, zip(*(cell.tprs for cell in cells), strict=True))),
+        unresolved=max((cell.unresolved for cell in cells), key=len),
+        scored=total([cell.scored for cell in cells]),
+        missing=total([cell.missing for cell in cells]),
+        refused=total([cell.refused for cell in cells]),
+        truncated=sum(cell.truncated for cell in cells),
+        verdict=first.verdict if len(verdicts) == 1 else "inconclusive",
+        labels_hold="not known" if "not known" in scopes else first.labels_hold,
+        subsets=len(cells),
+        error=error,
+    )
+
+
+def _average(values: Iterable[float]) -> float:
+    defined = [value for value in values if not math.isnan(value)]
+    return sum(defined) / len(defined) if defined else math.nan

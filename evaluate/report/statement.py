@@ -1,0 +1,195 @@
+"""The words that open the page."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from miaforge.core.runs import Run
+from miaforge.evaluate.report.judging import MANY_MISSING, STANDINGS, Family
+from miaforge.evaluate.report.results import Result
+from miaforge.evaluate.report.text import counted, listed, printable, shown
+from miaforge.validity.verdict import FEWEST_GROUPS, FEWEST_ROWS
+
+Where = Callable[[Result], str]
+_POWER_Z = 0.8416  # four times in five
+_DOUBTS = {
+    "blind": "It is not clearly above a classifier that never sees the model (AUROC {blind}).",
+    "matched": "Among rows that the blind classifier scores alike, it is not clearly above chance.",
+    "control": "It is not clearly above the control, a model that saw neither class ({control}).",
+    "leak": "The classes can be told apart without any model, and an attack may pick up more of "
+    "that difference than the blind classifier does.",
+    "shift": "The control is not at chance on these rows, so the classes differ in themselves.",
+    "labels": "The labels are not known to hold for this model: it may have seen both classes, or "
+    "neither.",
+    "unchecked": "No blind baseline could be measured on these rows.",
+    "missing": "So many rows have no score that they could account for the result.",
+}
+# The first doubt in this order ends the headline.
+_BUTS = {
+    "leak": "the benchmark leaks",
+    "shift": "the control is not at chance either",
+    "control": "not clearly above the control",
+    "blind": "not clearly above the blind baseline",
+    "labels": "the labels may not hold for this model",
+    "missing": "too many rows have no score",
+    "unchecked": "there is no blind baseline",
+}
+_AUDITS = {
+    "trained": ("signal", "Evidence that the model was trained on some of these documents"),
+    "no evidence": ("chance", "No evidence that the model was trained on these documents"),
+    "withheld": ("doubtful", "No conclusion about these documents"),
+}
+
+
+@dataclass(frozen=True)
+class Statement:
+    standing: str
+    headline: str
+    sentences: list[str]
+    cautions: list[str] = field(default_factory=list)
+
+
+UNLABELLED = Statement(
+    "untested",
+    "Scores only: the rows have no labels",
+    [
+        "Without known members and non-members, no attack's accuracy can be measured. A higher "
+        "score is more like a member, but easy or common text also scores high, so no score shows "
+        "that its row was trained on. To test a set of documents, use miaforge audit."
+    ],
+)
+
+
+def audit_statement(audit: dict[str, Any], level: float, audits: int) -> Statement:
+    standing, headline = _AUDITS.get(audit["conclusion"], _AUDITS["withheld"])
+    sentences = [audit["statement"]]
+    if standing == "signal" and audits > 1 and audit["p_value"] * audits >= level:
+        standing, headline = "doubtful", "Weak evidence of training, among several audits"
+        sentences.append(f"As one of {audits} audits, it would need p below {level / audits:.2g}.")
+    return Statement(standing, headline, sentences)
+
+
+def attack_statement(targets: Family, controls: Family, where: Where) -> Statement:
+    cautions = [*_reversals(targets, where), *_control(controls, where), *_rows(targets, where)]
+    for standing in ("signal", "doubtful", "explained"):
+        if found := targets.having(standing):
+            best = max(found, key=targets.floor)
+            headline = _headline(best, targets)
+            return Statement(standing, headline, list(_found(best, targets, where)), cautions)
+    tested = targets.having("chance", "reversed")
+    errors = [(targets.z(one) + _POWER_Z) * one.error for one in tested if one.error > 1e-12]
+    reach = 0.5 + sorted(errors)[len(errors) // 2] if errors else 0.5
+    if not tested or reach >= 1:
+        need = (
+            f"A test needs at least {FEWEST_ROWS} scored rows in {FEWEST_GROUPS} groups for each "
+            "class, and more if many attacks are tried. These rows could miss even a perfect "
+            "attack, so the figures below support no conclusion."
+        )
+        return Statement("untested", "Too few scored rows to tell", [need], cautions)
+    best = max(tested, key=lambda one: one.auroc.value)
+    sentences = [f"The highest AUROC is that of {_figure(best, where)}, where 0.5 is chance."]
+    if best.standing == "chance":
+        tries = f"as the best of {_tries(targets)}" if len(tested) > 1 else "with so many rows"
+        sentences.append(f"That is within what luck gives {tries}.")
+    sentences.append("This does not show that the members were not trained on.")
+    if errors:
+        sentences.append(f"A typical test here would detect an AUROC of {reach:.2f} or more.")
+    return Statement("chance", "No evidence of a membership signal", sentences, cautions)
+
+
+def _headline(best: Result, targets: Family) -> str:
+    if best.standing == "signal":
+        cells = [one for one in targets.results if one.subset is not None]
+        everywhere = {(one.run, one.subset, one.model) for one in cells}
+        found = {(one.run, one.subset, one.model) for one in cells if one.standing == "signal"}
+        if not found:
+            return "The attacks find a membership signal on average"
+        part = f" in {len(found):,} of {len(everywhere):,} cells" * (len(everywhere) > 1)
+        return f"The attacks find a membership signal{part}"
+    if best.standing == "explained" and "leak" in best.doubts:
+        return "No evidence of membership: the benchmark leaks"
+    opening = "Above chance" if best.standing == "explained" else "The classes separate"
+    return f"{opening}, but {next(words for key, words in _BUTS.items() if key in best.doubts)}"
+
+
+def _found(best: Result, targets: Family, where: Where) -> Iterator[str]:
+    yield f"The clearest result is {_figure(best, where)}, where 0.5 is chance."
+    if len(targets.results) > 1:
+        floor = f"{targets.floor(best):.3f}"
+        yield f"Allowing for having picked it from {_tries(targets)}, it is at least {floor}."
+    figures = {"blind": shown(best.blind), "control": shown(best.control and best.control.auroc[0])}
+    if best.standing != "explained" and "unchecked" not in best.doubts:
+        control = f" and the control ({figures['control']})" * bool(best.control)
+        yield f"It beats the blind baseline ({figures['blind']}){control}."
+    yield from (_DOUBTS[doubt].format(**figures) for doubt in best.doubts)
+    if best.standing == "signal" and len(targets.results) > 1:
+        yield f"In all, {len(targets.having('signal')):,} of {len(targets.results):,} results pass."
+    if best.standing != "signal":
+        yield "So it does not establish that the model remembers its training data."
+
+
+def _figure(result: Result, where: Where) -> str:
+    value, low, high = map(shown, result.auroc)
+    interval = f" (95% interval {low} to {high})" if low else ""
+    return f"{printable(result.attack)}{where(result)}: AUROC {value}{interval}"
+
+
+def _tries(family: Family) -> str:
+    return counted(len(family.results) - len(family.having("untested")), "result")
+
+
+def _reversals(targets: Family, where: Where) -> Iterator[str]:
+    if found := targets.having("reversed"):
+        worst = min(found, key=lambda one: one.lead)
+        yield (
+            f"Below chance by more than luck: {counted(len(found), 'result')}, such as "
+            f"{_figure(worst, where)}. Non-members look more familiar there, which points to a "
+            "difference between the classes or to swapped labels. No sign is flipped."
+        )
+
+
+def _control(controls: Family, where: Where) -> Iterator[str]:
+    if found := controls.having("signal", "reversed"):
+        worst = max(found, key=lambda one: abs(one.lead))
+        yield f"The control saw neither class, yet is not at chance with {_figure(worst, where)}."
+
+
+def _rows(targets: Family, where: Where) -> Iterator[str]:
+    cells = [one for one in targets.results if one.subset is not None]
+    if unknown := [one.model for one in cells if one.labels_hold == "not known"]:
+        yield f"The labels are not known to hold for {listed(unknown)}."
+    if sparse := [one for one in cells if min(one.kept) < 1 - MANY_MISSING and any(one.missing)]:
+        worst = min(sparse, key=lambda one: min(one.kept))
+        members, others = (f"{1 - share:.0%}" for share in worst.kept)
+        refused = " Replies were refused or filtered for {:,} and {:,} of them."
+        yield (
+            f"Many rows have no score under {listed([one.attack for one in sparse])}. At worst, "
+            f"{printable(worst.attack)}{where(worst)} lacks {members} of members and {others} of "
+            f"non-members.{refused.format(*worst.refused) * any(worst.refused)} "
+            "Its figures describe only the other rows."
+        )
+    if 0 < (few := sum(one.standing == "untested" for one in cells)) < len(cells):
+        yield f"With {STANDINGS['untested']} to test: {few:,} of {len(cells):,} results."
+
+
+def failures(runs: Sequence[Run]) -> list[str]:
+    failed = sum(len((run.info.get("study") or {}).get("failed", ())) for run in runs)
+    return [f"The study is incomplete: {counted(failed, 'part')} failed."] * bool(failed)
+
+
+def validity(runs: Sequence[Run], results: Sequence[Result]) -> tuple[str, str] | None:
+    """The worst verdict of any subset, and its reasons."""
+    verdicts = {(one.run, one.subset): one.verdict for one in results if one.subset is not None}
+    counts = Counter(verdicts.values())
+    present = [verdict for verdict in ("leaky", "inconclusive", "clean") if counts[verdict]]
+    if not present:
+        return None
+    run, subset = next(key for key, verdict in verdicts.items() if verdict == present[0])
+    summary = (runs[run].info.get("validity") or {}).get(subset, {}).get("summary", "")
+    if len(verdicts) == 1:
+        return present[0], summary
+    tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in present)
+    example = f" For example, {printable(subset)}: {summary}" * bool(summary)
+    word = "partly leaky" if counts["leaky"] and len(present) > 1 else present[0]
+    return word, f"Of {len(verdicts):,} subsets: {tally}.{example}"

@@ -1,0 +1,107 @@
+"""Tables as CSV, Markdown and LaTeX, in which names stay text."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from miaforge.evaluate.report.results import Estimate
+from miaforge.evaluate.report.text import UNSHOWABLE, shown
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.")
+_LATEX = str.maketrans(
+    {
+        **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+        # After a row's end, a bracket or a star would be read as its argument.
+        **{mark: f"{{{mark}}}" for mark in "[]*"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    note: str = ""
+
+    @classmethod
+    def of_frame(cls, title: str, frame: "pd.DataFrame") -> "Table":
+        if any(frame.index.names) or frame.index.dtype.kind != "i":
+            frame = frame.reset_index(allow_duplicates=True)
+        rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+        return cls(title, [str(name) for name in frame.columns], rows)
+
+    @cached_property
+    def numeric(self) -> list[bool]:
+        return [not any(isinstance(row[at], str) for row in self.rows) for at in self._columns]
+
+    @property
+    def _columns(self) -> range:
+        return range(len(self.header))
+
+    def csv(self) -> str:
+        """At full precision, with a column for each end of an interval."""
+        first = self.rows[0] if self.rows else self.header
+        header = [
+            name + end
+            for name, cell in zip(self.header, first, strict=True)
+            for end in (("", " low", " high") if isinstance(cell, Estimate) else ("",))
+        ]
+        text = io.StringIO()
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        for row in (header, *self.rows):
+            cells = (cell if isinstance(cell, Estimate) else [cell] for cell in row)
+            writer.writerow(_spreadsheet_cell(part) for cell in cells for part in cell)
+        return text.getvalue()
+
+    def markdown(self) -> str:
+        header, *rows = self._lines(" | ", lambda text: _MARKDOWN.sub(r"\\\g<0>", text))
+        rule = " | ".join("---:" if numeric else "---" for numeric in self.numeric)
+        return "".join(f"| {line} |\n" for line in (header, rule, *rows))
+
+    def latex(self) -> str:
+        """A tabular for the booktabs package."""
+        header, *rows = (rf"{line} \\" for line in self._lines(" & ", _latex_text))
+        alignment = "".join("r" if numeric else "l" for numeric in self.numeric)
+        opening = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule"]
+        return "\n".join([*opening, *rows, r"\bottomrule", r"\end{tabular}", ""])
+
+    def files(self) -> dict[str, str]:
+        return {"csv": self.csv(), "md": self.markdown(), "tex": self.latex()}
+
+    def _lines(self, separator: str, escape: Callable[[str], str]) -> Iterable[str]:
+        for row in (self.header, *self.rows):
+            yield separator.join(
+                shown(cell) if isinstance(cell, float | Estimate) else escape(shown(cell))
+                for cell in row
+            )
+
+
+def file_stem(title: str) -> str:
+    return "-".join(re.findall("[a-z0-9]+", title.lower()))[:80].rstrip("-") or "untitled"
+
+
+def _latex_text(text: str) -> str:
+    return text.translate(_LATEX)
+
+
+def _spreadsheet_cell(cell: object) -> object:
+    if cell is None or isinstance(cell, int | float):
+        return "" if cell is None or math.isnan(cell) else cell
+    text = UNSHOWABLE.sub("\ufffd", str(cell))
+    return f"'{text}" if _FORMULA.match(text) else text
