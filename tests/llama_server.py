@@ -18,7 +18,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SLOTS = 4
 CONTEXT = 1024  # tokens in each slot
 _BUILD = Path(__file__).resolve().parents[1] / "build"
-_WEIGHTS = _BUILD / "gguf/smollm2-135m-instruct-f16.gguf"
+_WEIGHTS = _BUILD / "gguf/smollm2-135m-instruct-f32.gguf"
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ def _convert(target):
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # llama.cpp rotates neighbouring features, transformers the two halves of a head.
             weight = weight.unflatten(0, (-1, 2, head_size // 2)).swapaxes(1, 2).flatten(0, 2)
-        values = weight.half() if weight.ndim == 2 else weight.float()
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), values.numpy())
+        # conda-forge builds without AVX, where float32 is the fastest type as well as exact.
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.float().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
