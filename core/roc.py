@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 RESAMPLES = 1000
 _WEIGHTS_AT_ONCE = 1 << 22
 Floats = NDArray[np.float64]
+# How often each group is drawn in each resample. The chance of 256 times is below 1e-500.
+Weights = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ def percentile_interval(resampled: Floats) -> tuple[float, float]:
 def auroc(scores: ArrayLike, labels: ArrayLike) -> float:
     """P(member > non-member) + P(tie) / 2, or NaN if a class has no score."""
     values = np.asarray(scores, np.float64)
-    return float(_Ranking(values, np.asarray(labels, np.bool), np.arange(len(values))).estimate())
+    alike = np.zeros(len(values), np.intp)
+    return float(_Ranking(values, np.asarray(labels, np.bool), alike, alike).estimate())
 
 
 def tpr_at_fpr(scores: ArrayLike, labels: ArrayLike, fpr: float) -> float:
@@ -53,19 +56,22 @@ def bootstrap_aurocs(
     groups: ArrayLike,
     seed: int,
     resamples: int = RESAMPLES,
-    within: ArrayLike | None = None,
+    within: ArrayLike = 0,
 ) -> Aurocs:
     """AUROCs of each row of `scores`, with whole groups resampled within each class.
 
     Groups that hold both classes, such as revision pairs, are a stratum of their own.
-    With `within`, a number for each row, members are compared only with non-members of theirs.
+    With `within`, a number for each row, members are compared only with non-members of theirs;
+    it is one list for all scorers, or one for each.
     """
     is_member = np.asarray(labels, np.bool)
     group_of = np.unique(np.asarray(groups), return_inverse=True)[1]
     with_members = np.bincount(group_of, is_member) > 0
     with_others = np.bincount(group_of, ~is_member) > 0
+    values = np.asarray(scores, np.float64)
     rankings = [
-        _Ranking(row, is_member, group_of, within) for row in np.asarray(scores, np.float64)
+        _Ranking(row, is_member, group_of, own)
+        for row, own in zip(values, np.broadcast_to(within, values.shape), strict=True)
     ]
     resampled = np.full((len(rankings), resamples), np.nan)
     # A class that is one group would be the same in every resample, and look certain.
@@ -75,7 +81,7 @@ def bootstrap_aurocs(
         random = np.random.default_rng(seed)
         step = max(16, _WEIGHTS_AT_ONCE // len(kinds))
         for start in range(0, resamples, step):
-            weights = np.zeros((len(kinds), min(step, resamples - start)), np.float32)
+            weights = np.zeros((len(kinds), min(step, resamples - start)), np.uint8)
             for stratum in strata:
                 size = (len(stratum), weights.shape[1])
                 _count(weights, stratum, random.integers(len(stratum), size=size, dtype=np.int32))
@@ -92,59 +98,64 @@ class _Ranking:
         scores: Floats,
         is_member: NDArray[np.bool],
         groups: NDArray[np.intp],
-        within: ArrayLike | None = None,
+        within: NDArray[np.integer],
     ):
         order = np.argsort(scores)[: np.count_nonzero(~np.isnan(scores))]
-        parts = [order]
-        if within is not None:
-            strata = np.asarray(within)[order]
-            parts = [order[strata == stratum] for stratum in np.unique(strata)] or parts
-        self._strata = [(scores[rows], is_member[rows], groups[rows]) for rows in parts]
+        order = order[np.argsort(within[order], kind="stable")]
+        self._rows = scores[order], is_member[order], groups[order], within[order]
         self._group_count = int(groups.max(initial=0)) + 1
 
     def estimate(self) -> np.float64:
-        return np.float64(self.weighted(np.ones((self._group_count, 1), np.float32))[0])
+        return np.float64(self.weighted(np.ones((self._group_count, 1), np.uint8))[0])
 
-    def weighted(self, weights: NDArray[np.float32]) -> Floats:
-        wins, pairs = np.sum([_weighted_wins(*rows, weights) for rows in self._strata], axis=0)
-        with np.errstate(invalid="ignore"):
-            return np.asarray(wins / pairs)
+    def weighted(self, weights: Weights) -> Floats:
+        return _weighted_aurocs(*self._rows, weights)
 
 
 @njit(nogil=True, cache=True)
-def _count(
-    weights: NDArray[np.float32], stratum: NDArray[np.intp], draws: NDArray[np.int32]
-) -> None:
+def _count(weights: Weights, stratum: NDArray[np.intp], draws: NDArray[np.int32]) -> None:
     for row in range(draws.shape[0]):
         for resample in range(draws.shape[1]):
             weights[stratum[draws[row, resample]], resample] += 1
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
-def _weighted_wins(
+def _weighted_aurocs(
     scores: Floats,
     is_member: NDArray[np.bool],
     groups: NDArray[np.intp],
-    weights: NDArray[np.float32],
-) -> tuple[Floats, Floats]:
+    within: NDArray[np.integer],
+    weights: Weights,
+) -> Floats:
+    """A member meets the non-members before and after those that it ties with, for half each."""
     count = weights.shape[1]
-    wins, members, below, tied = np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count)
+    half_wins, pairs = np.zeros(count, np.int64), np.zeros(count, np.int64)
+    members, below = np.zeros(count, np.int32), np.zeros(count, np.int32)
     start = 0
     while start < len(scores):
-        stop = start
-        while stop < len(scores) and scores[stop] == scores[start]:
-            if not is_member[stop]:
-                for draw in range(count):
-                    tied[draw] += weights[groups[stop], draw]
+        stop = start + 1
+        while stop < len(scores) and (scores[stop], within[stop]) == (scores[start], within[start]):
             stop += 1
-        for row in range(start, stop):
-            if is_member[row]:
-                for draw in range(count):
-                    weight = weights[groups[row], draw]
-                    wins[draw] += weight * (below[draw] + 0.5 * tied[draw])
-                    members[draw] += weight
-        for draw in range(count):
-            below[draw] += tied[draw]
-            tied[draw] = 0
+        if stop == start + 1 and is_member[start]:
+            own = weights[groups[start]]
+            for draw in range(count):
+                half_wins[draw] += 2 * np.int64(own[draw]) * below[draw]
+                members[draw] += own[draw]
+        else:
+            for side in (True, False, True):
+                for row in range(start, stop):
+                    own = weights[groups[row]]
+                    if is_member[row] and side:
+                        for draw in range(count):
+                            half_wins[draw] += np.int64(own[draw]) * below[draw]
+                    elif not is_member[row] and not side:
+                        for draw in range(count):
+                            below[draw] += own[draw]
+            for row in range(start, stop):
+                if is_member[row]:
+                    members += weights[groups[row]]
+        if stop == len(scores) or within[stop] != within[start]:
+            pairs += members.astype(np.int64) * below
+            members[:], below[:] = 0, 0
         start = stop
-    return wins, members * below
+    return half_wins / (2 * pairs)

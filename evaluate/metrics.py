@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from miaforge.core.hashing import Hashes, digests
+from miaforge.core.hashing import digests
 from miaforge.core.roc import Aurocs, auroc, bootstrap_aurocs, percentile_interval, tpr_at_fpr
 from miaforge.core.runs import FPRS
 from miaforge.evaluate.requests import Floats
@@ -26,17 +26,23 @@ def metric_rows(
     scores: Floats, labels: Mask, groups: Sequence[str], blind: Floats | None, seed: int
 ) -> list[Row]:
     """One dictionary for each row of `scores`."""
-    units = digests(groups)
-    aurocs = bootstrap_aurocs(scores, labels, units, seed)
-    rows = [
-        {**_with_interval("auroc", aurocs, index), **_rates(own, labels)}
-        for index, own in enumerate(scores)
-    ]
+    count, missing = len(scores), np.isnan(scores)
+    scorers, within = [*scores], [np.zeros(len(labels), np.int64)] * count
+    # The baseline is measured on the rows that each attack scored, which are usually the same.
+    patterns = {own.tobytes(): own for own in missing}
     if blind is not None:
-        for row, more in zip(
-            rows, _beside_blind(scores, aurocs, labels, units, blind, seed), strict=True
-        ):
-            row.update(more)
+        scorers += [*scores, *(np.where(own, np.nan, blind) for own in patterns.values())]
+        within += [matched_groups(blind)] * count + within[:1] * len(patterns)
+    # One set of resamples for all, so that differences are paired.
+    aurocs = bootstrap_aurocs(scorers, labels, digests(groups), seed, within=within)
+    rows = []
+    for index, own in enumerate(scores):
+        row = {**_with_interval("auroc", aurocs, index), **_rates(own, labels)}
+        if blind is not None:
+            baseline = 2 * count + list(patterns).index(missing[index].tobytes())
+            row.update(_beside_blind(aurocs, index, baseline))
+            row.update(_with_interval("matched_auroc", aurocs, count + index))
+        rows.append(row)
     return rows
 
 
@@ -60,32 +66,15 @@ def _rates(scores: Floats, labels: Mask) -> Row:
     }
 
 
-def _beside_blind(
-    scores: Floats, aurocs: Aurocs, labels: Mask, units: Hashes, blind: Floats, seed: int
-) -> list[Row]:
-    """The same seed gives the same resamples, so the differences are paired."""
-    # The baseline is measured on the rows that each attack scored, which are usually the same.
-    missing = np.isnan(scores)
-    patterns = {own.tobytes(): own for own in missing}
-    baseline = bootstrap_aurocs(
-        [np.where(own, np.nan, blind) for own in patterns.values()], labels, units, seed
-    )
-    matched = bootstrap_aurocs(scores, labels, units, seed, within=matched_groups(blind))
-    rows = []
-    for index, own in enumerate(missing):
-        pattern = list(patterns).index(own.tobytes())
-        gain = float(aurocs.estimates[index] - baseline.estimates[pattern])
-        low, high = _gain_interval(gain, aurocs.resampled[index], baseline.resampled[pattern])
-        rows.append(
-            {
-                "blind_auroc": float(baseline.estimates[pattern]),
-                "above_blind": gain,
-                "above_blind_low": low,
-                "above_blind_high": high,
-                **_with_interval("matched_auroc", matched, index),
-            }
-        )
-    return rows
+def _beside_blind(aurocs: Aurocs, attack: int, baseline: int) -> Row:
+    gain = float(aurocs.estimates[attack] - aurocs.estimates[baseline])
+    low, high = _gain_interval(gain, aurocs.resampled[attack], aurocs.resampled[baseline])
+    return {
+        "blind_auroc": float(aurocs.estimates[baseline]),
+        "above_blind": gain,
+        "above_blind_low": low,
+        "above_blind_high": high,
+    }
 
 
 def _gain_interval(gain: float, attack: Floats, blind: Floats) -> tuple[float, float]:
