@@ -1,0 +1,1 @@
+"""The published analyses of a study, as tables and figures (docs/analyses.md)."""

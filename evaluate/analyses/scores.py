@@ -1,0 +1,184 @@
+"""Thresholds, their transfer and the Kolmogorov-Smirnov test, from one pass over the scores."""
+
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from miaforge.core.roc import Floats
+from miaforge.core.runs import SCORES_FILE
+from miaforge.evaluate.analyses.grid import CELL, FACTORS, Grid
+from miaforge.evaluate.analyses.labels import held_out
+
+SIGNIFICANCE = 0.05
+_NAMES = [*CELL, "attack"]
+
+
+class Classes(NamedTuple):
+    """Ascending scores."""
+
+    members: Floats
+    others: Floats
+
+    def best_threshold(self) -> float:
+        """The highest score that maximises TPR x (1 - FPR), compared in whole numbers."""
+        if not len(self.members) or not len(self.others):
+            return float("nan")
+        candidates = np.sort(np.concatenate(self))
+        caught = len(self.members) - self.members.searchsorted(candidates)
+        products = caught * self.others.searchsorted(candidates)
+        return float(candidates[::-1][products[::-1].argmax()])
+
+    def rates(self, thresholds: Floats) -> Floats:
+        """TPR and FPR, if a score at or above the threshold means member."""
+        if not len(self.members) or not len(self.others):
+            return np.full((2, len(thresholds)), np.nan)
+        rates = [1 - own.searchsorted(thresholds) / len(own) for own in self]
+        return np.where(np.isnan(thresholds), np.nan, rates)
+
+    def widest_gap(self) -> int:
+        """The Kolmogorov-Smirnov statistic, times both class sizes."""
+        members, others = (own.searchsorted(np.concatenate(self), "right") for own in self)
+        return int(np.abs(members * len(self.others) - others * len(self.members)).max())
+
+
+class ScoreAnalyses:
+    """Keeps the held-out fifth of the scores, to which other cells' thresholds are applied."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+        self._p_values: dict[tuple[int, int, int], float] = {}
+        keys = grid.aurocs[_NAMES].itertuples(index=False, name=None)
+        places = {key: place for place, key in enumerate(keys)}
+        self._held = [Classes(np.empty(0), np.empty(0))] * len(places)
+        figures = np.full((len(places), 3), np.nan)
+        for place, whole, fitted, held in self._classes(places):
+            figures[place] = fitted.best_threshold(), *self._test(whole)
+            self._held[place] = held
+        self._rows = grid.aurocs[[*CELL, *FACTORS, "attack"]].copy()
+        self._rows[["threshold", "ks_statistic", "p_value"]] = figures
+
+    def thresholds(self) -> pd.DataFrame:
+        table = self._rows.drop(columns=["ks_statistic", "p_value"])
+        pairs = zip(self._held, table["threshold"].to_numpy()[:, None], strict=True)
+        tpr, fpr = np.reshape([held.rates(own) for held, own in pairs], (-1, 2)).T
+        members, others = np.reshape([list(map(len, held)) for held in self._held], (-1, 2)).T
+        return table.assign(
+            held_out=members + others,
+            tpr=tpr,
+            fpr=fpr,
+            accuracy=(tpr * members + (1 - fpr) * others) / np.maximum(members + others, 1),
+            geometric_mean=np.sqrt(tpr * (1 - fpr)),
+        )
+
+    def threshold_transfer(self) -> pd.DataFrame:
+        rows = self._rows.assign(bin=self._comparable_bins)
+        tables = [
+            self._transfer(rows, "domain", ["attack", "model", "method", "bin", "seed"]),
+            self._transfer(rows, "model", ["attack", "subset"]),
+        ]
+        return pd.concat(tables, ignore_index=True)
+
+    def hypothesis_tests(self) -> pd.DataFrame:
+        rows = self._rows.dropna(subset="p_value")
+        return (
+            rows.assign(rejects=rows["p_value"] <= SIGNIFICANCE)
+            .groupby(["attack", "model", "method"], sort=False, as_index=False)
+            .agg(
+                cells=("rejects", "size"),
+                passed=("rejects", "sum"),
+                share=("rejects", "mean"),
+                mean_statistic=("ks_statistic", "mean"),
+            )
+        )
+
+    @cached_property
+    def _comparable_bins(self) -> pd.Series:
+        """The relative split's bins are deciles, whose bounds differ from domain to domain."""
+        bins = self._rows["bin_low"].astype(float)
+        ranks = bins.groupby([self._rows[name] for name in FACTORS[:3]]).rank("dense")
+        return bins.where(self._rows["method"] != "relative", ranks)
+
+    def _transfer(self, rows: pd.DataFrame, factor: str, shared: list[str]) -> pd.DataFrame:
+        """Each cell's threshold on the hold-out of every cell that differs in `factor` alone."""
+        thresholds = rows["threshold"].to_numpy()
+        (level_of, levels), (attack_of, attacks) = map(pd.factorize, (rows[factor], rows["attack"]))
+        sums = np.zeros((len(attacks), len(levels), len(levels), 4))
+        for places in rows.groupby(shared, dropna=False, sort=False).indices.values():
+            if len(set(level_of[places])) == 1:
+                continue
+            tpr, fpr = np.stack([self._held[one].rates(thresholds[places]) for one in places], 2)
+            same = level_of[places, None] == level_of[places]
+            source, target = np.nonzero(~np.isnan(tpr) & (~same | np.eye(len(places), dtype=bool)))
+            figures = np.stack([np.ones_like(tpr), tpr, fpr, np.sqrt(tpr * (1 - fpr))], 2)
+            where = attack_of[places[0]], level_of[places[source]], level_of[places[target]]
+            np.add.at(sums, where, figures[source, target])
+        index = pd.MultiIndex.from_product(
+            [[factor], attacks, levels, levels], names=["factor", "attack", "source", "target"]
+        )
+        table = pd.DataFrame(sums.reshape(-1, 4), index, ["pairs", "tpr", "fpr", "geometric_mean"])
+        table = table[table["pairs"] > 0]
+        return (
+            table.div(table["pairs"], axis=0).assign(pairs=table["pairs"].astype(int)).reset_index()
+        )
+
+    def _classes(
+        self, places: dict[tuple[str, ...], int]
+    ) -> Iterator[tuple[int, Classes, Classes, Classes]]:
+        """For each wanted cell and attack: all scores, those that fit, and those held out."""
+        for cell, table in _cells(self._grid):
+            attacks, groups = (table[name].combine_chunks() for name in ("attack", "group"))
+            attack_of, group_of = attacks.indices.to_numpy(), groups.indices.to_numpy()
+            scores, is_member = table["score"].to_numpy(), table["label"].to_numpy() == 1
+            first = attack_of == attack_of[0]
+            is_held = np.zeros(len(groups.dictionary), np.bool)
+            rows = table.select(["label", "group"]).filter(first).cast(_PLAIN)
+            is_held[group_of[first]] = held_out(rows, self._grid.seed)
+            # 0 and 1 are members that fit and that are held out; 2 and 3 are non-members.
+            parts = np.where(np.isnan(scores), -1, 2 * ~is_member + is_held[group_of])
+            for code, attack in enumerate(attacks.dictionary.to_pylist()):
+                if (place := places.get((*cell, attack))) is not None:
+                    own = np.flatnonzero(attack_of == code)
+                    values, part_of = scores[own], parts[own]
+                    split = [np.sort(values[part_of == part]) for part in range(4)]
+                    whole = (np.sort(np.concatenate(split[at : at + 2])) for at in (0, 2))
+                    yield place, Classes(*whole), Classes(*split[::2]), Classes(*split[1::2])
+
+    def _test(self, classes: Classes) -> tuple[float, float]:
+        """The statistic and its p-value, which is costly but the same for many cells."""
+        members, others = map(len, classes)
+        if not members or not others:
+            return float("nan"), float("nan")
+        key = members, others, classes.widest_gap()
+        if key not in self._p_values:
+            from scipy.stats import ks_2samp
+
+            # It warns where it falls back on the asymptotic p-value.
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+                self._p_values[key] = float(ks_2samp(*classes).pvalue)
+        return key[2] / (members * others), self._p_values[key]
+
+
+_PLAIN = pa.schema({"label": pa.int64(), "group": pa.string()})
+
+
+def _cells(grid: Grid) -> Iterator[tuple[tuple[str, ...], pa.Table]]:
+    """A row group holds one cell, and a large cell spans consecutive ones."""
+    names = [*_NAMES, "group"]
+    with pq.ParquetFile(grid.run.path / SCORES_FILE, read_dictionary=names) as file:
+        parts = (
+            file.read_row_group(number, [*names, "label", "score"], use_threads=False)
+            for number in range(file.num_row_groups)
+        )
+        for cell, own in groupby(filter(len, parts), _cell_of):
+            yield cell, pa.concat_tables(own).unify_dictionaries()
+
+
+def _cell_of(table: pa.Table) -> tuple[str, ...]:
+    return tuple(table[name][0].as_py() for name in CELL)
