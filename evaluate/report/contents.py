@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import PurePath
 
 from miaforge.core.runs import Run
+from miaforge.evaluate.analyses.catalog import analyses_of
 from miaforge.evaluate.report import examples, panels, provenance, statement
 from miaforge.evaluate.report.drawing import Picture
 from miaforge.evaluate.report.judging import judge
@@ -23,6 +24,7 @@ _MOST_EXAMPLE_SETS = 6
 @dataclass(frozen=True)
 class Analysis:
     picture: Picture
+    caption: str
     summary: Table
     table: Callable[[], Table]
 
@@ -139,7 +141,17 @@ class Contents:
 
     @cached_property
     def analyses(self) -> list[Analysis]:
-        return []
+        return [
+            Analysis(
+                Picture(title, f"{one.title}. {one.caption}", one.figure),
+                one.caption,
+                Table.of_frame(f"{title}, summary", one.summary),
+                partial(Table.of_frame, title, one.table),
+            )
+            for number, run in enumerate(self.runs)
+            for one in analyses_of(run)
+            for title in [self._titled(number, one.title)]
+        ]
 
     def examples(self) -> Iterator[tuple[str, tuple[str, str], list[examples.Example]]]:
         """Those of the cells that the page shows come first."""

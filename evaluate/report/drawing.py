@@ -17,7 +17,7 @@ from miaforge.evaluate.report.text import UNSHOWABLE
 # Okabe and Ito's colours, which stay distinct with every common kind of colour blindness.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
 INK, GREY = "#1c2430", "#b4bcc6"
-_LARGEST_SVG = 250_000
+_LARGEST_SVG = 150_000
 _STYLE: dict[Any, Any] = {
     "axes.edgecolor": GREY,
     "axes.prop_cycle": cycler(color=COLOURS),

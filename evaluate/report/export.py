@@ -34,7 +34,7 @@ def _items(contents: Contents) -> Iterator[tuple[str, Table | Picture]]:
         title = analysis.picture.title
         yield title, analysis.picture
         yield title, analysis.table()
-        yield f"{title} summary", analysis.summary
+        yield analysis.summary.title, analysis.summary
 
 
 def _free(folder: Path, title: str, suffix: str) -> Path:

@@ -1,4 +1,4 @@
-"""ROC curves, score distributions and rankings. Margins are fixed: a layout pass doubles the time."""
+"""ROC curves, distributions and rankings. Margins are fixed: a layout pass doubles the time."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -78,10 +78,10 @@ def distributions(samples: Mapping[str, Sample], classes: Sequence[str]) -> Figu
         edges, base = np.linspace(0.14, 0.86, bins + 1), -at - 0.92
         named = {}
         for own, colour, dashes, name in zip(shares, COLOURS, _DASHES, classes, strict=False):
-            x, y = np.repeat(edges, 2), base + np.pad(np.repeat(own, 2), 1) * 0.58 / shares.max()
+            x, y = np.repeat(edges, 2), base + np.pad(np.repeat(own, 2), 1) * 0.54 / shares.max()
             axes.fill(x, y, color=colour, alpha=0.2, linewidth=0)
             named[axes.plot(x, y, color=colour, linestyle=dashes, linewidth=1)[0]] = name
-        axes.text(0, -at - 0.02, printable(attack, 40), va="top")
+        axes.text(0.14, base + 0.6, printable(attack, 40), va="baseline")
         axes.text(0.13, base, f"{low:.3g}", ha="right", fontsize=7)
         axes.text(0.87, base, f"{high:.3g}", fontsize=7)
     axes.set(xlim=(-0.03, 1.03), ylim=(-len(strips), 0))

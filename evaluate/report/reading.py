@@ -48,7 +48,8 @@ class Sample:
 
     scores: Floats
     is_member: Mask
-    groups: Hashes
+    groups: NDArray[np.intp]  # numbered within the cell
+    group_hashes: Hashes  # the same in every cell
 
 
 class ScoreFile:
@@ -89,13 +90,14 @@ def _stretches(table: pa.Table, *columns: str) -> Iterator[pa.Table]:
 def _samples(tables: list[pa.Table]) -> dict[str, Sample]:
     table = pa.concat_tables(tables).combine_chunks()
     groups, attacks = table["group"].chunk(0), table["attack"].chunk(0)
-    hashes = span_digests(*string_buffers(groups.dictionary))[groups.indices.to_numpy()]
+    numbers = groups.indices.to_numpy().astype(np.intp)
+    hashes = span_digests(*string_buffers(groups.dictionary))[numbers]
     scores = table["score"].fill_null(np.nan).to_numpy()
     is_member = pc.equal(table["label"], 1).fill_null(False).to_numpy()
     codes, scored = attacks.indices.to_numpy(), ~np.isnan(scores)
     samples = {}
     for code in attacks.indices.unique().to_pylist():
         rows = np.flatnonzero((codes == code) & scored)
-        sample = Sample(scores[rows], is_member[rows], hashes[rows])
+        sample = Sample(scores[rows], is_member[rows], numbers[rows], hashes[rows])
         samples[attacks.dictionary[code].as_py()] = sample
     return samples

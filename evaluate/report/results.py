@@ -140,21 +140,21 @@ def _result(run: int, row: dict[str, Any]) -> Result:
 
 def _test(result: Result, sample: Sample, pool: _Pool) -> None:
     """A self-normalised rank sum: unlike a bootstrap, it holds far in the tail with few groups."""
-    is_member, buckets = sample.is_member, (sample.groups % _BUCKETS).astype(np.intp)
+    is_member, groups = sample.is_member, sample.groups
     members, others = int(is_member.sum()), int((~is_member).sum())
-    holds = np.zeros((2, _BUCKETS), np.bool)
-    holds[is_member.view(np.uint8), buckets] = True
+    holds = np.zeros((2, groups.max(initial=0) + 1), np.bool)
+    holds[is_member.view(np.uint8), groups] = True
     if min(members, others) < FEWEST_ROWS or min(map(np.count_nonzero, holds)) < FEWEST_GROUPS:
         return
     weights, ranks = np.where(is_member, 1 / members, -1 / others), midranks(sample.scores) - 0.5
-    parts = np.bincount(buckets, weights * ranks, _BUCKETS)
+    parts = np.bincount(groups, weights * ranks)
     # A small class may miss the rare scores among many ties, and then understates its variance.
     # That of shuffled labels is a floor, except for rows whose own group holds their counterpart.
-    unpaired = weights[~(holds[0] & holds[1])[buckets]]
+    unpaired = weights[~(holds[0] & holds[1])[groups]]
     least = float(np.square(unpaired).sum() * np.square(ranks).mean())
     result.error = math.sqrt(max(float(np.square(parts).sum()), least))
     pool.cells.append(result)
-    pool.parts += parts
+    np.add.at(pool.parts, (sample.group_hashes % _BUCKETS).astype(np.intp), weights * ranks)
     pool.least_variance += least
 
 

@@ -1,5 +1,6 @@
 """The words that open the page."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -116,8 +117,8 @@ def _headline(best: Result, targets: Family) -> str:
 def _found(best: Result, targets: Family, where: Where) -> Iterator[str]:
     yield f"The clearest result is {_figure(best, where)}, where 0.5 is chance."
     if len(targets.results) > 1:
-        floor = f"{targets.floor(best):.3f}"
-        yield f"Allowing for having picked it from {_tries(targets)}, it is at least {floor}."
+        floor = math.floor(100 * targets.floor(best)) / 100
+        yield f"Even allowing for having picked it from {_tries(targets)}, it is above {floor:.2f}."
     figures = {"blind": shown(best.blind), "control": shown(best.control and best.control.auroc[0])}
     if best.standing != "explained" and "unchecked" not in best.doubts:
         control = f" and the control ({figures['control']})" * bool(best.control)

@@ -1,0 +1,58 @@
+"""Cells with a known truth, and a run in which every name is hostile."""
+
+import json
+
+import numpy as np
+
+from bench.synthetic_runs import Cell, write_synthetic_run
+
+HOSTILE = [
+    "<script>document.title='run'</script><img src=x.png onerror=\"document.title='run'\">",
+    "=SUM(1+1)",
+    "../../escaped",
+    r"$\nosuchcommand{$ \input{secret} 100% a_b & c^^5c",
+    "[link](page.html) | *b* {{ 7 * 7 }} ]]></text></svg></style>",
+    "_模型 नमूना 🙂 \x01\u202e",
+    "W" * 300,
+]
+
+
+def cell(shift=0.0, rows=400, attacks=3, seed=0, **fields):
+    """Members score `shift` deviations higher. The blind baseline is noise."""
+    random, labels = np.random.default_rng(seed), np.arange(rows) % 2 == 0
+    scores = {f"attack{at}": random.normal(size=rows) + shift * labels for at in range(attacks)}
+    return Cell(**{"scores": scores, "labels": labels, "blind": random.normal(size=rows), **fields})
+
+
+def example(**fields):
+    return {
+        **{"subset": "default", "model": "target", "attack": "attack0", "id": "7", "label": 1},
+        **{"score": 1.5, "kind": "tokens", "lead": "", "marks": [], "generation": None},
+        **fields,
+    }
+
+
+def hostile_run(folder):
+    everything, cells = " ".join(HOSTILE), []
+    for at, name in enumerate(HOSTILE):
+        one = cell(2, rows=60, attacks=len(HOSTILE), seed=at, subset=name, model=HOSTILE[at % 2])
+        one.scores = dict(zip(HOSTILE, one.scores.values(), strict=True))
+        cells.append(one)
+    cells[0].verdict = HOSTILE[0]
+    names = dict.fromkeys(("subset", "model", "attack", "id"), HOSTILE[0])
+    texts = dict.fromkeys(("lead", "text", "generation"), everything)
+    examples = [
+        example(**names, **texts, kind="regenerated", marks=[[1, 12, HOSTILE[0]]]),
+        example(**names, text="a lone surrogate: \ud800"),
+    ]
+    failed = [dict.fromkeys(("benchmark", "model", "attack", "error"), everything)]
+    return write_synthetic_run(
+        folder,
+        cells,
+        {"examples.json": json.dumps(examples)},
+        data=everything,
+        options={everything: everything},
+        validity={name: {"summary": everything} for name in HOSTILE},
+        factors={name: {"domain": name, "bin_low": at} for at, name in enumerate(HOSTILE)},
+        study={"name": everything, "cells": len(cells), "failed": failed},
+    )
