@@ -100,12 +100,14 @@ def serve(*extra_arguments):
         unavailable("llama-server (run .ci/install-llama-server)")
     options = ["--model", _weights(), "--alias", MODEL, "--offline", "--no-ui", "--fit", "off"]
     options += ["--parallel", SLOTS, "--ctx-size", SLOTS * CONTEXT, "--cache-ram", 0]
-    options += ["--threads", 1]
+    options += ["--threads", 2]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [program, *options, "--host", "127.0.0.1", "--port", port, *extra_arguments]
+    # Threads that spin while they wait starve each other on a busy machine.
+    environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
     with tempfile.NamedTemporaryFile() as log:
-        server = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
+        server = subprocess.Popen(list(map(str, command)), env=environment, stdout=log, stderr=log)
         try:
             deadline = time.monotonic() + 60
             while not _is_ready(port):
