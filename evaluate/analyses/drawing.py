@@ -17,6 +17,7 @@ CHANCE_LINE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1}
 CHANCE_BAND: dict[str, Any] = {"color": GREY, "alpha": 0.18, "linewidth": 0}
 TITLES = {"method": "split method", "overlap": "7-gram overlap"}
 _LONGEST_LABEL = 26
+_CHARACTERS_PER_INCH = 12
 
 
 def canvas(height: float) -> Figure:
@@ -51,9 +52,11 @@ def name_rows(axes: Axes, names: Sequence[object]) -> None:
 
 
 def name_columns(axes: Axes, names: Sequence[object]) -> None:
-    axes.set_xticks(
-        range(len(names)), labels(names), rotation=45, ha="right", rotation_mode="anchor"
-    )
+    shown = labels(names)
+    inches = axes.get_position().width * WIDTH / len(shown)
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    is_crowded = max(map(len, shown)) > _CHARACTERS_PER_INCH * inches
+    axes.set_xticks(range(len(shown)), shown, **(slant if is_crowded else {}))
 
 
 def heatmap(axes: Axes, table: pd.DataFrame, top: float, pattern: str, low: float = 0) -> None:
@@ -87,8 +90,8 @@ def panels(figure: Any, count: int, columns: int = 3, **options: Any) -> list[Ax
 
 
 def legend(figure: Figure, entries: dict[str, Any]) -> None:
-    longest = max(map(len, entries))
-    columns = min(len(entries), max(1, 80 // (longest + 7)))
+    widths = np.cumsum(sorted((len(name) + 6 for name in entries), reverse=True))
+    columns = max(1, int(np.sum(widths <= 90)))
     options = {"loc": "outside upper center", "ncols": columns, "frameon": False}
     figure.legend(list(entries.values()), list(entries), **options)
 

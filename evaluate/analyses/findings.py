@@ -18,7 +18,7 @@ _ANALYSES = {
     "density": (
         "AUROC by factor",
         "density",
-        "Each curve shows how the AUROCs of one level are spread, with a dot at their mean and a "
+        "Each curve shows how the AUROCs of one level are spread, with a bar at their mean and a "
         "band of one standard deviation across seeds. An attack that knows nothing would give the "
         "dashed curve around 0.5.",
     ),

@@ -49,13 +49,14 @@ def density(table: pd.DataFrame) -> Figure:
 
 def _ridges(axes: Axes, table: pd.DataFrame) -> dict[str, Any]:
     for row, (_, own) in enumerate(table.groupby("level", sort=False)):
-        base, scale = row + 0.3, 0.9 / np.nanmax(own[["density", "chance"]])
+        base, scale = row + 0.3, 0.8 / np.nanmax(own[["density", "chance"]])
         curve, spread = own["density"] * scale, own["density_sd"] * scale
         band = base - (curve - spread).clip(lower=0), base - curve - spread
         axes.fill_between(own["auroc"], *band, color=colour(0), alpha=0.3, linewidth=0)
+        mean = own["mean_auroc"].iloc[0]
         entries = {
             "density": axes.plot(own["auroc"], base - curve, color=colour(0), linewidth=1.2)[0],
-            "mean": axes.plot(own["mean_auroc"].iloc[0], base, "o", color=colour(1), ms=3.5)[0],
+            "mean": axes.plot([mean, mean], [base, base - 0.5], color=colour(1))[0],
             "chance": axes.plot(own["auroc"], base - own["chance"] * scale, **CHANCE_LINE)[0],
         }
     name_rows(axes, table["level"].unique())
@@ -136,9 +137,7 @@ def outlier_overlap(table: pd.DataFrame) -> Figure:
 def _matrix(table: pd.DataFrame, values: str, rows: str, columns: str) -> pd.DataFrame:
     means = table.groupby([rows, columns])[values].mean().unstack()
     order = pd.unique(pd.concat([table[columns], table[rows]]))
-    return means.reindex(*[[name for name in order if name in means.index]]).reindex(
-        columns=[name for name in order if name in means.columns]
-    )
+    return means.reindex(order, columns=order)
 
 
 def thresholds(table: pd.DataFrame) -> Figure:
@@ -189,7 +188,7 @@ def threshold_transfer(table: pd.DataFrame) -> Figure:
     }
     sizes = [len(own) for own in maps.values()]
     if sum(sizes) <= 10:
-        figure = canvas(1.5 + 1.3 * ROW_HEIGHT * max(sizes))
+        figure = canvas(1.7 + 1.3 * ROW_HEIGHT * max(sizes))
         every = panels(figure, len(maps), width_ratios=sizes)
     else:
         figure = canvas(sum(1.5 + ROW_HEIGHT * size for size in sizes))
@@ -197,8 +196,9 @@ def threshold_transfer(table: pd.DataFrame) -> Figure:
     top = max(0.5, *(own.max(axis=None) for own in maps.values()))
     for axes, (factor, own) in zip(every, maps.items(), strict=True):
         heatmap(axes, own, top, "{:.2f}")
-        title = f"Between {factor}s, mean over attacks"
+        title = f"Between {factor}s"
         axes.set(title=title, xlabel="used on", ylabel="chosen on")
+    figure.suptitle("Geometric mean of TPR and 1 − FPR, averaged over attacks", size=9)
     return figure
 
 

@@ -18,6 +18,7 @@ from miaforge.evaluate.analyses.labels import held_out
 
 SIGNIFICANCE = 0.05
 _NAMES = [*CELL, "attack"]
+_PLAIN = pa.schema({"label": pa.int64(), "group": pa.string()})
 
 
 class Classes(NamedTuple):
@@ -163,9 +164,6 @@ class ScoreAnalyses:
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
                 self._p_values[key] = float(ks_2samp(*classes).pvalue)
         return key[2] / (members * others), self._p_values[key]
-
-
-_PLAIN = pa.schema({"label": pa.int64(), "group": pa.string()})
 
 
 def _cells(grid: Grid) -> Iterator[tuple[tuple[str, ...], pa.Table]]:

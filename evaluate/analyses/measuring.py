@@ -1,0 +1,151 @@
+"""The analyses that need a cell's texts or its model, which a study measures and stores."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from miaforge.core.errors import InputError, unknown
+from miaforge.core.hashing import digests, hex_ids
+from miaforge.core.options import Names
+from miaforge.core.options import names as listed
+from miaforge.core.output import atomic_file
+from miaforge.evaluate.analyses.grid import CELL, stored_file
+from miaforge.evaluate.analyses.layers import measure_layers
+from miaforge.evaluate.analyses.memorisation import BINS, bin_of, jensen_shannon
+from miaforge.evaluate.analyses.sample import MeasureSettings as MeasureSettings
+from miaforge.evaluate.analyses.sample import Sample, class_means, shuffled_band
+from miaforge.evaluate.backends.base import Draw
+from miaforge.evaluate.model import Model
+from miaforge.evaluate.requests import Decoding, Passage
+from miaforge.evaluate.sampling import balanced_sample
+from miaforge.validity.ngrams import NgramIndex
+
+MEASUREMENTS = ("overlap", "separability", "probe", "entropy", "memorisation")
+
+
+def measure(
+    names: Names,
+    model: Model,
+    passages: Sequence[Passage],
+    labels: ArrayLike,
+    groups: Sequence[str],
+    settings: MeasureSettings,
+    seed: int,
+) -> dict[str, pd.DataFrame]:
+    """A table for each named measurement of one cell. `overlap` never touches the model."""
+    wanted = listed(names)
+    for name in wanted:
+        if name not in MEASUREMENTS:
+            raise unknown("measurement", name, MEASUREMENTS)
+    rows = pa.table({"label": np.asarray(labels, np.int64), "group": pa.array(groups, pa.string())})
+    whole = Sample(passages, rows, settings, seed)
+    tables = {"overlap": _overlap(whole)} if "overlap" in wanted else {}
+    if len(tables) < len(wanted):
+        sample = _fitted(_capped(whole), model)
+        if of_layers := [name for name in wanted if name in ("separability", "probe")]:
+            tables |= measure_layers(of_layers, model, sample)
+        for name, compute in (("entropy", _entropy), ("memorisation", _memorisation)):
+            if name in wanted:
+                tables[name] = compute(model, sample)
+    return {name: tables[name] for name in wanted}
+
+
+def store(folder: Path, name: str, table: pd.DataFrame) -> None:
+    """Write a measurement of all cells, with `subset` and `model` columns, into a run folder."""
+    file = stored_file(folder, name)
+    file.parent.mkdir(exist_ok=True)
+    columns = [*CELL, *table.columns.drop(CELL)]
+    with atomic_file(file) as temporary:
+        table.to_csv(temporary, columns=columns, index=False, lineterminator="\n")
+
+
+def _capped(sample: Sample) -> Sample:
+    """At most `max_rows`, in an order that does not depend on the given one."""
+    ids = hex_ids(digests(f"{one.prompt}\n{one.text}" for one in sample.passages))
+    rows = sample.rows.append_column("id", pa.array(ids, pa.string()))
+    rows = rows.append_column("place", pa.array(np.arange(len(rows))))
+    if len(rows) > sample.settings.max_rows:
+        rows = balanced_sample(rows, sample.settings.max_rows, sample.seed)
+    rows = rows.sort_by("id")
+    return replace(
+        sample, passages=[sample.passages[n] for n in rows["place"].to_pylist()], rows=rows
+    )
+
+
+def _fitted(sample: Sample, model: Model) -> Sample:
+    """Cut to the context as the attacks' passages are, so that their cached answers serve."""
+    fits = zip(sample.passages, model.fit(sample.passages), strict=True)
+    return replace(sample, passages=[one._replace(text=one.text[:end]) for one, (end, _) in fits])
+
+
+def _overlap(sample: Sample) -> pd.DataFrame:
+    texts = [one.scored_text for one in sample.passages]
+    column = pa.array(texts, pa.large_string())
+    sides = [column.filter(own) for own in (sample.labels, ~sample.labels)]
+    shared, words = 0, sum(len(text.split()) for text in texts)
+    for own, other in (sides, sides[::-1]):
+        index = NgramIndex([own], sample.settings.ngram)
+        index.scan(other)
+        shared += int(index.counts(own)[0].sum())
+    overlap = shared / words if words else np.nan
+    return pd.DataFrame([{"overlap": overlap, "shared": shared, "words": words}])
+
+
+def _entropy(model: Model, sample: Sample) -> pd.DataFrame:
+    steps = sample.settings.entropy_tokens
+    answers = model.likelihoods([("", passage) for passage in sample.passages])
+    curves = []
+    for passage, stats in zip(sample.passages, answers, strict=True):
+        # After a start token or a prompt, the first prediction has read none of the text.
+        first = int(model.reading_facts["start_token"] is not None or passage.prompt is not None)
+        curves.append(-stats.means[first : first + steps] if stats else np.empty(0))
+    sample = sample.where([len(curve) == steps for curve in curves])
+    values = np.reshape([curve for curve in curves if len(curve) == steps], (-1, steps))
+    if np.isnan(values).any():
+        raise InputError("entropy: this backend does not give whole distributions")
+    members, others = class_means(sample.labelings(), values)
+    accumulated = np.cumsum(others - members, axis=1)
+    return pd.DataFrame(
+        {
+            "step": range(1, steps + 1),
+            "member_entropy": members[0],
+            "nonmember_entropy": others[0],
+            "accumulated": accumulated[0],
+            **shuffled_band(accumulated),
+            **sample.counts,
+        }
+    )
+
+
+def _memorisation(model: Model, sample: Sample) -> pd.DataFrame:
+    prompt, length = sample.settings.prompt_tokens, sample.settings.continuation_tokens
+    sample, texts = sample.tokens(model, prompt + length)
+    draws = {
+        Draw(ids[: own[prompt]], length, Decoding(temperature=0), 0, [0], ()): place
+        for place, (ids, own) in enumerate(texts)
+    }
+    matches = np.zeros(len(texts), int)
+    for draw, _, tokens in model.backend.sample(list(draws)) if draws else ():
+        truth = texts[draws[draw]].ids[len(draw.prompt) :]
+        matches[draws[draw]] = np.sum(truth[: len(tokens)] == tokens)
+    labelings, bins = sample.labelings(), bin_of(matches, length)
+    members, others = labelings @ bins, ~labelings @ bins
+    divergences, scores = jensen_shannon(members, others), matches / length
+    return pd.DataFrame(
+        {
+            "score_low": np.arange(BINS) / BINS,
+            "score_high": np.arange(1, BINS + 1) / BINS,
+            "members": members[0].astype(int),
+            "nonmembers": others[0].astype(int),
+            "member_total": (scores * sample.labels) @ bins,
+            "nonmember_total": (scores * ~sample.labels) @ bins,
+            "skipped": sample.skipped,
+            "js": divergences[0],
+            "shuffled_js": np.percentile(divergences[1:], 95, method="higher"),
+        }
+    )
