@@ -9,7 +9,10 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "Attack": "evaluate.attacks.base",
     "Benchmark": "core.benchmark",
+    "Bleurt": "evaluate.requests",
     "Check": "validity.verdict",
+    "Continuations": "evaluate.requests",
+    "Decoding": "evaluate.requests",
     "Divergence": "evaluate.requests",
     "GradientNorm": "evaluate.requests",
     "InputError": "core.errors",
@@ -19,10 +22,13 @@ _EXPORTS = {
     "Neighbours": "evaluate.requests",
     "Passage": "evaluate.requests",
     "Release": "cards.publishing",
+    "Replies": "evaluate.requests",
     "Run": "core.runs",
+    "SamplingAttack": "evaluate.attacks.base",
     "Shots": "evaluate.requests",
     "Swaps": "evaluate.requests",
     "TokenStats": "evaluate.requests",
+    "Tokens": "evaluate.requests",
     "UnscorableError": "evaluate.requests",
     "audit": "auditing",
     "balance": "checking",
@@ -63,14 +69,20 @@ if TYPE_CHECKING:
     from miaforge.core.runs import Run as Run
     from miaforge.core.runs import load_run as load_run
     from miaforge.evaluate.attacks.base import Attack as Attack
+    from miaforge.evaluate.attacks.base import SamplingAttack as SamplingAttack
+    from miaforge.evaluate.requests import Bleurt as Bleurt
+    from miaforge.evaluate.requests import Continuations as Continuations
+    from miaforge.evaluate.requests import Decoding as Decoding
     from miaforge.evaluate.requests import Divergence as Divergence
     from miaforge.evaluate.requests import GradientNorm as GradientNorm
     from miaforge.evaluate.requests import Likelihood as Likelihood
     from miaforge.evaluate.requests import LogFrequencies as LogFrequencies
     from miaforge.evaluate.requests import Neighbours as Neighbours
     from miaforge.evaluate.requests import Passage as Passage
+    from miaforge.evaluate.requests import Replies as Replies
     from miaforge.evaluate.requests import Shots as Shots
     from miaforge.evaluate.requests import Swaps as Swaps
+    from miaforge.evaluate.requests import Tokens as Tokens
     from miaforge.evaluate.requests import TokenStats as TokenStats
     from miaforge.evaluate.requests import UnscorableError as UnscorableError
     from miaforge.evaluation import cache_usage as cache_usage

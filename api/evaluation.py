@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from miaforge.core.errors import InputError, unknown
+from miaforge.core.errors import InputError
 from miaforge.core.options import Names, PathLike, Paths, at_least
 from miaforge.core.runs import Run
 from miaforge.core.tables import Columns
@@ -16,13 +16,17 @@ from miaforge.evaluate.attacks.registry import AttackChoice, Settings, choose_at
 from miaforge.evaluate.cache import Cache, CacheUsage
 from miaforge.evaluate.cost import Cost, estimate
 from miaforge.evaluate.data import Selection, load_data
+from miaforge.evaluate.generation.prompts import Prompting
+from miaforge.evaluate.lineup import Extras, Lineup
 from miaforge.evaluate.planting import Training, plant_members
 from miaforge.evaluate.run import write_run
-from miaforge.evaluate.session import Extras, Session
-from miaforge.evaluate.settings import BACKENDS, Compute, Reading
+from miaforge.evaluate.session import Session
+from miaforge.evaluate.settings import Compute, Reading, Serving
 from miaforge.validity.check import forget_checks
 
-Options = TypeVar("Options", Selection, Extras, Reading, Compute, Training, Columns)
+Options = TypeVar(
+    "Options", Selection, Extras, Reading, Prompting, Compute, Serving, Training, Columns
+)
 
 
 def run_attacks(
@@ -32,6 +36,7 @@ def run_attacks(
     *,
     attacks: AttackChoice | Iterable[AttackChoice] | None = None,
     settings: Settings = (),
+    samples: int | None = None,
     subsets: Names = "*",
     max_rows: int | None = None,
     tune: bool = False,
@@ -43,12 +48,29 @@ def run_attacks(
     reserve: bool = False,
     corpus: Paths | None = None,
     corpus_documents: int | None = None,
+    paraphraser: Any = None,
+    paraphraser_base_url: str | None = None,
+    paraphraser_api_key_env: str | None = None,
+    generations: PathLike | None = None,
     tokenizer: Any = None,
+    prompt_style: str = "auto",
+    template: PathLike | None = None,
+    instruction_template: PathLike | None = None,
     max_tokens: int | None = None,
     force_bos: bool = False,
     chat_format: str = "auto",
     score_prompt: bool = False,
-    backend: str = "transformers",
+    backend: str = "auto",
+    tensor_parallel: int | None = None,
+    base_url: str | None = None,
+    api_key_env: str | None = None,
+    concurrency: int = defaults.CONCURRENCY,
+    request_fields: str | Mapping[str, Any] | None = None,
+    reasoning_tokens: int = 0,
+    max_refused: float = defaults.MAX_REFUSED,
+    token_budget: int | None = None,
+    input_price: float | None = None,
+    output_price: float | None = None,
     device: str = "auto",
     dtype: str = "auto",
     batch_tokens: int | None = None,
@@ -61,23 +83,25 @@ def run_attacks(
     group_column: str | None = None,
     prompt_column: str | None = None,
     response_column: str | None = None,
+    examples: int = defaults.EXAMPLES,
     force: bool = False,
 ) -> Run:
     """Score `data` with each attack on each model, and write a run folder.
 
     `data` is a benchmark, plain files, or a pandas, Arrow or `datasets` table. `model` is a Hub
     id with an optional `@revision`, a folder, a PEFT adapter, a model in memory with its
-    `tokenizer`, or a list of those. docs/evaluating.md explains the options.
+    `tokenizer`, a name on the server at `base_url`, or a list of those. With `generations` it
+    may be None. docs/evaluating.md and docs/sampling.md explain the options.
     """
     return write_run(open_session(locals()), output, force)
 
 
 def estimate_cost(data: Any, model: Any, **options: Any) -> list[Cost]:
-    """The tokens that each attack would cost, alone and together. No weights are loaded.
+    """The tokens that each attack would cost, alone and together.
 
-    Takes the options of `run_attacks`.
+    Takes the options of `run_attacks`. No weights are loaded, and no request is sent.
     """
-    return estimate(open_session(run_options(data, model, options)))
+    return estimate(open_session(run_options(data, model, options), ask=False))
 
 
 def run_options(data: Any, model: Any, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,22 +111,16 @@ def run_options(data: Any, model: Any, options: Mapping[str, Any]) -> dict[str, 
     return arguments.arguments
 
 
-def open_session(arguments: Mapping[str, Any]) -> Session:
-    if arguments["backend"] not in BACKENDS:
-        raise unknown("backend", arguments["backend"], BACKENDS)
-    attacks = choose_attacks(_attacks(arguments), arguments["settings"])
+def open_session(arguments: Mapping[str, Any], ask: bool = True) -> Session:
+    """With `ask` off, no model's server is contacted."""
+    attacks = choose_attacks(_attacks(arguments), arguments["settings"], arguments["samples"])
     selection = _gather(Selection, arguments)
-    return Session(
-        extras=_gather(Extras, arguments),
-        reading=_gather(Reading, arguments),
-        compute=_gather(Compute, arguments),
-        data=load_data(arguments["data"], _gather(Columns, arguments, "_column"), selection),
-        selection=selection,
-        models=arguments["model"],
-        tokenizer=arguments["tokenizer"],
-        attacks=attacks,
-        store=Cache(arguments["cache_dir"], arguments["cache"]),
-    )
+    kinds: Any = Extras, Reading, Prompting, Compute, Serving
+    options = [_gather(kind, arguments) for kind in kinds]
+    data = load_data(arguments["data"], _gather(Columns, arguments, "_column"), selection)
+    cache = Cache(arguments["cache_dir"], arguments["cache"])
+    lineup = Lineup(arguments["model"], data, cache, *options)
+    return Session(data, selection, lineup, attacks, ask)
 
 
 def plant(
@@ -162,8 +180,13 @@ def prune_cache(
 def _attacks(arguments: Mapping[str, Any]) -> Any:
     if arguments["attacks"] is not None:
         return arguments["attacks"]
+    usual = defaults.ATTACKS
+    if arguments["backend"] == "openai" or arguments["base_url"] or arguments["generations"]:
+        usual = defaults.TEXT_ATTACKS
+    elif arguments["backend"] == "vllm":
+        usual = usual.removesuffix(",min_k_pp")
     implied = defaults.ATTACK_FOR_INPUT.items()
-    return [defaults.ATTACKS, *(name for option, name in implied if arguments[option] is not None)]
+    return [usual, *(name for option, name in implied if arguments[option] is not None)]
 
 
 def _gather(kind: type[Options], arguments: Mapping[str, Any], suffix: str = "") -> Options:

@@ -12,7 +12,7 @@ import zstandard
 
 from bench.measure import best_seconds, real_data
 from miaforge.evaluate.requests import Passage
-from miaforge.evaluate.run import score_target
+from miaforge.evaluate.scoring import score_target
 from miaforge.evaluation import open_session, run_options
 
 SINGLE_PASS = "loss,zlib,min_k,min_k_pp"
@@ -60,4 +60,6 @@ def time_attacks(texts, model, attacks, prepare=None, **options):
         prepare(session)
     start = time.perf_counter()
     scored = score_target(session, target)
-    return time.perf_counter() - start, scored.scores.values, scored.facts
+    seconds = time.perf_counter() - start
+    session.close()
+    return seconds, scored.scores.values, scored.facts

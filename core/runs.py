@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 RUN_FILE = "run.json"
 SCORES_FILE = "scores.parquet"
 METRICS_FILE = "metrics.csv"
+GENERATIONS_FILE = "generations.parquet"
+REPLIES_FILE = "replies.parquet"
+EXAMPLES_FILE = "examples.json"
+REPORT_FILE = "report.html"
 FPRS = {"tpr_at_0.1pct_fpr": 0.001, "tpr_at_1pct_fpr": 0.01, "tpr_at_5pct_fpr": 0.05}
 SCORE_SCHEMA = pa.schema(
     {
@@ -37,6 +41,7 @@ SCORE_SCHEMA = pa.schema(
 METRIC_COLUMNS = [
     *("subset", "model", "attack", "auroc", "auroc_low", "auroc_high", *FPRS, "tpr_unresolved"),
     *("members", "nonmembers", "members_missing", "nonmembers_missing", "truncated"),
+    *("members_refused", "nonmembers_refused"),
     *("blind_auroc", "above_blind", "above_blind_low", "above_blind_high"),
     *("matched_auroc", "matched_auroc_low", "matched_auroc_high"),
     *("verdict", "labels_hold", "settings"),

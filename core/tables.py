@@ -27,6 +27,7 @@ __all__ = [
     "TEXT_NAMES",
     "Columns",
     "TextRow",
+    "as_name",
     "chat_text",
     "find_columns",
     "parse_label",
@@ -185,12 +186,12 @@ def _row(place: str, record: dict[Any, Any], found: Columns) -> TextRow:
     return TextRow(
         place,
         _string(text, "text", place),
-        _name(record.get(found.id)),
-        _name(record.get(found.group)),
+        as_name(record.get(found.id)),
+        as_name(record.get(found.group)),
         parse_label(record[found.label], place) if found.label else None,
         prompt,
         response,
-        _name(record.get(found.source)),
+        as_name(record.get(found.source)),
     )
 
 
@@ -202,7 +203,7 @@ def _string(value: object, role: str, place: str) -> str:
     return value
 
 
-def _name(value: object) -> str | None:
+def as_name(value: object) -> str | None:
     if value is None or value != value:  # pandas writes a missing number as NaN
         return None
     whole = isinstance(value, float) and value.is_integer()

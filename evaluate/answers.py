@@ -9,8 +9,11 @@ from miaforge.core.errors import InputError
 from miaforge.evaluate.cache import Cache
 from miaforge.evaluate.derived import DerivedTexts
 from miaforge.evaluate.frequencies import Corpus
+from miaforge.evaluate.generation.sampler import Sampler
 from miaforge.evaluate.model import Model
 from miaforge.evaluate.requests import (
+    Bleurt,
+    Continuations,
     Divergence,
     Floats,
     GradientNorm,
@@ -18,9 +21,11 @@ from miaforge.evaluate.requests import (
     LogFrequencies,
     Neighbours,
     Passage,
+    Replies,
     Request,
     Shots,
     Swaps,
+    Tokens,
     UnscorableError,
 )
 from miaforge.evaluate.shots import ShotPool
@@ -35,6 +40,7 @@ class Answerer:
 
     target: Model
     reference: Model | None
+    samplers: dict[str, Sampler]  # by role
     cache: Cache
     derived: DerivedTexts
     corpus: Callable[[], Corpus]
@@ -73,6 +79,14 @@ class Answerer:
                 return self.derived.swaps(batch)
             case Neighbours():
                 return self.derived.neighbours(batch)
+            case Continuations():
+                return self.sampler("target").continuations(batch)
+            case Replies(role=role):
+                return self.sampler(role).replies(batch)
+            case Tokens():
+                return self.target.token_ids([one.text for one in batch])
+            case Bleurt():
+                return self.derived.bleurt(batch)
         raise InputError(f"an attack yielded {batch[0]!r:.60}, which is not a request")
 
     def model(self, role: str) -> Model:
@@ -80,6 +94,11 @@ class Answerer:
         if model is None:
             raise InputError(f"an attack asks for a {role} model; pass --reference")
         return model
+
+    def sampler(self, role: str) -> Sampler:
+        if role not in self.samplers:
+            raise InputError(f"an attack asks for text from a {role} model; pass --{role}")
+        return self.samplers[role]
 
     def _log_frequencies(self) -> Floats:
         if self._frequencies is None:
@@ -101,4 +120,4 @@ def _batch_key(request: Request) -> object:
     """Requests with one key are answered by one call."""
     if isinstance(request, Likelihood):
         return request.role
-    return type(request), getattr(request, "p", None), getattr(request, "model", None)
+    return type(request), *(getattr(request, name, None) for name in ("p", "model", "role"))

@@ -28,6 +28,13 @@ CREATE TABLE IF NOT EXISTS owners (owner TEXT PRIMARY KEY, name TEXT NOT NULL, u
 _SAVE_EVERY_SECONDS = 2
 _LOCK_WAIT_SECONDS = 600
 Question = TypeVar("Question")
+# Pairs of a question's index and its answer; or SAVE_NOW, after answers that were paid for.
+Answers = Iterator[tuple[int, bytes] | None]
+SAVE_NOW = None
+
+
+class Unsaved(bytes):
+    """An answer that holds for this run alone."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,7 @@ class Cache:
         owner: Owner,
         scope: object,
         questions: Sequence[Question],
-        compute: Callable[[list[Question]], Iterable[tuple[int, bytes]]],
+        compute: Callable[[list[Question]], Iterable[tuple[int, bytes] | None]],
     ) -> list[bytes]:
         """An answer for each question. `compute` gets the unanswered, and yields (index, answer).
 
@@ -77,9 +84,13 @@ class Cache:
         unsaved: dict[bytes, bytes] = {}
         saved_at = time.monotonic()
         try:
-            for place, value in compute([questions[i] for i in missing]) if missing else ():
-                found[keys[missing[place]]] = unsaved[keys[missing[place]]] = value
-                if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
+            for answer in compute([questions[i] for i in missing]) if missing else ():
+                if answer is not SAVE_NOW:
+                    key, value = keys[missing[answer[0]]], answer[1]
+                    found[key] = value
+                    if not isinstance(value, Unsaved):
+                        unsaved[key] = value
+                if answer is SAVE_NOW or time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                     self._write(owner, unsaved)
                     unsaved, saved_at = {}, time.monotonic()
         finally:

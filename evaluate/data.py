@@ -26,6 +26,7 @@ from miaforge.evaluate import sampling
 from miaforge.evaluate.requests import Passage
 
 _ROWS_FOR_BLIND_BASELINES = 10_000  # where --max-rows takes a sample of something larger
+_FACTORS = ("method", "domain", "bin_low", "bin_high", "seed")
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Subset:
     passages: NDArray[np.intp]  # each row's index among the run's passages
     validation: NDArray[np.bool]  # rows that only tune settings
     checked_rows: Callable[[], pa.Table]  # what the blind baselines learn from; read when needed
+    factors: dict[str, Any] = field(default_factory=dict)  # what analyses group subsets by
 
     @property
     def labels(self) -> NDArray[np.bool]:
@@ -93,7 +95,9 @@ def load_data(source: Any, columns: Columns, selection: Selection) -> Data:
             indexes.setdefault(p, len(indexes)) for p in passages_of(table, selection.score_prompt)
         ]
         rows = table.select(["id", "label", "group"])
-        data.subsets.append(Subset(name, sha256, rows, np.array(own), validation, read))
+        data.subsets.append(
+            Subset(name, sha256, rows, np.array(own), validation, read, _factors(table))
+        )
         if spare:
             reserve.update(
                 zip(passages_of(spare, selection.score_prompt), spare.to_pylist(), strict=True)
@@ -128,6 +132,11 @@ def _tables(
     data.subset_count = len(benchmark.subsets)
     for name in _matching(benchmark.subsets, patterns):
         yield name, partial(benchmark.rows, name), benchmark.reserve(name)
+
+
+def _factors(table: pa.Table) -> dict[str, Any]:
+    values = {name: table[name].unique() for name in _FACTORS if name in table.column_names}
+    return {name: own[0].as_py() for name, own in values.items() if len(own) == 1}
 
 
 def _constant(table: pa.Table) -> Callable[[], pa.Table]:

@@ -1,4 +1,4 @@
-"""Texts made from the rows. They do not depend on the target, so every model reuses them."""
+"""Texts and scores that do not depend on the target, so that every model reuses them."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -11,9 +11,10 @@ from miaforge.core.console import progress
 from miaforge.evaluate.attacks.base import share_size
 from miaforge.evaluate.cache import Cache, Owner
 from miaforge.evaluate.checkpoints import Checkpoint, resolve
-from miaforge.evaluate.requests import Neighbours, Swaps
+from miaforge.evaluate.requests import Bleurt, Neighbours, Swaps
 
 if TYPE_CHECKING:
+    from miaforge.evaluate.backends.local import bleurt
     from miaforge.evaluate.backends.local.neighbours import NeighbourWriter
 
 _SWAPS = Owner("swaps", "word swaps")
@@ -30,13 +31,14 @@ def swap_words(text: str, share: float, seed: int) -> str:
 class DerivedTexts:
     def __init__(self, cache: Cache, seed: int, device: str) -> None:
         self._cache, self._seed, self._device = cache, seed, device
-        self.masked_models: dict[str, Checkpoint] = {}
+        self.helpers: dict[str, Checkpoint] = {}  # masked models and BLEURT
+        self._scorers: dict[str, bleurt.Bleurt] = {}
         self._writers: dict[str, NeighbourWriter] = {}
 
-    def masked_model(self, name: str) -> Checkpoint:
-        if name not in self.masked_models:
-            self.masked_models[name] = resolve(name)
-        return self.masked_models[name]
+    def helper(self, name: str) -> Checkpoint:
+        if name not in self.helpers:
+            self.helpers[name] = resolve(name)
+        return self.helpers[name]
 
     def swaps(self, requests: Sequence[Swaps]) -> list[list[str]]:
         def compute(missing: list[Swaps]) -> Iterator[tuple[int, bytes]]:
@@ -48,7 +50,7 @@ class DerivedTexts:
 
     def neighbours(self, requests: Sequence[Neighbours]) -> list[list[str]]:
         """All the requests name one masked model."""
-        checkpoint = self.masked_model(requests[0].model)
+        checkpoint = self.helper(requests[0].model)
 
         def compute(missing: list[Neighbours]) -> Iterator[tuple[int, bytes]]:
             from miaforge.evaluate.backends.local.neighbours import NeighbourWriter
@@ -67,6 +69,24 @@ class DerivedTexts:
         owner = Owner(checkpoint.identity, checkpoint.name)
         stored = self._cache.fetch(owner, ["neighbours", self._seed], requests, compute)
         return list(map(orjson.loads, stored))
+
+    def bleurt(self, requests: Sequence[Bleurt]) -> list[float]:
+        """All the requests name one model."""
+        checkpoint = self.helper(requests[0].model)
+
+        def compute(missing: list[tuple[str, str]]) -> Iterator[tuple[int, bytes]]:
+            from miaforge.evaluate.backends.local import bleurt
+
+            if checkpoint.identity not in self._scorers:
+                self._scorers[checkpoint.identity] = bleurt.Bleurt(checkpoint, self._device)
+            with progress("Scoring with BLEURT", len(missing), "sample") as bar:
+                for place, score in self._scorers[checkpoint.identity].scores(missing):
+                    yield place, orjson.dumps(score)
+                    bar.update()
+
+        owner = Owner(checkpoint.identity, checkpoint.name)
+        pairs = [(one.reference, one.candidate) for one in requests]
+        return list(map(orjson.loads, self._cache.fetch(owner, "bleurt", pairs, compute)))
 
     def _seed_for(self, *parts: object) -> int:
         return xxh3_64_intdigest(orjson.dumps([self._seed, *parts]))

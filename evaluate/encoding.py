@@ -1,9 +1,11 @@
 """From passages to token ids: the start token, chat formats and the cut at the context limit."""
 
 import copy
+import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +20,7 @@ from miaforge.evaluate.requests import Passage
 from miaforge.evaluate.settings import Reading
 from miaforge.evaluate.sharing import Ids
 
-_CHAT_FORMATS = {"tulu": "<|user|>\n{}\n<|assistant|>\n", "plain": "{}\n"}
+CHAT_FORMATS = {"tulu": "<|user|>\n{}\n<|assistant|>\n", "plain": "{}\n"}
 _DEFAULT_CONTEXT = 2048  # for architectures that state none
 _CHARACTERS_PER_TOKEN = 8  # a first guess at how much of a huge text can fit
 _TEXTS_AT_ONCE = 512
@@ -75,6 +77,7 @@ class Encoder:
         if self.chat_format == "auto":
             fallback = "tulu" if uses_tulu_format(checkpoint) else "plain"
             self.chat_format = "template" if self.tokenizer.chat_template else fallback
+        self._checkpoint, self._config = checkpoint, config.get_text_config()
         self._recent: dict[Passage, Encoded] = {}
 
     @property
@@ -90,7 +93,7 @@ class Encoder:
     def save(self, folder: Path) -> None:
         """Store the tokenizer, with TÜLU's format as a template: the folder's name may differ."""
         if self.chat_format == "tulu":
-            turn = _CHAT_FORMATS["tulu"].format("{{ messages[0]['content'] }}")
+            turn = CHAT_FORMATS["tulu"].format("{{ messages[0]['content'] }}")
             self.tokenizer.chat_template = f"{turn}\n"  # Jinja drops one final newline
         self.tokenizer.save_pretrained(folder)
 
@@ -108,6 +111,52 @@ class Encoder:
         """The texts' own tokens, with nothing added."""
         encodings = self._fast.encode_batch_fast(list(texts), add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
+
+    def count(self, text: str) -> int:
+        return len(self.ids([text])[0])
+
+    def decode(self, ids: list[int]) -> str:
+        return str(self._fast.decode(ids, skip_special_tokens=True))
+
+    def prompt_ids(self, prompt: str, is_turn: bool) -> Ids:
+        # Reasoning would use up the few tokens that a sample is allowed.
+        text = self.turn(prompt, enable_thinking=False) if is_turn else prompt
+        return self._started(self.ids([text])[0])
+
+    def turn(self, message: str, **options: Any) -> str:
+        """A user's turn, up to where the model's reply begins."""
+        if self.chat_format != "template":
+            return CHAT_FORMATS[self.chat_format].format(message)
+        turn = [{"role": "user", "content": message}]
+        template = self.tokenizer.apply_chat_template
+        return str(template(turn, add_generation_prompt=True, tokenize=False, **options))
+
+    @cached_property
+    def stops(self) -> tuple[int, ...]:
+        """The tokens that end a text. Chat models name theirs in the generation settings."""
+        checkpoint = self._checkpoint.base or self._checkpoint
+        if checkpoint.model is not None:
+            own = getattr(checkpoint.model.generation_config, "eos_token_id", None)
+        else:
+            file = checkpoint.file("generation_config.json")
+            own = file and json.loads(file.read_bytes()).get("eos_token_id")
+        stated = own, self.tokenizer.eos_token_id, getattr(self._config, "eos_token_id", None)
+        return tuple(sorted({int(i) for ids in stated if ids is not None for i in np.ravel(ids)}))
+
+    @property
+    def is_chat(self) -> bool:
+        """Some base models carry a chat template too, but do not stop where it ends a reply."""
+        if self.chat_format != "template":
+            return self.chat_format == "tulu"
+        turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "\ue000"}]
+        ending = self.tokenizer.apply_chat_template(turns, tokenize=False).partition("\ue000")[2]
+        return not set(self.stops).isdisjoint(self.ids([ending])[0])
+
+    def spans(self, passage: Passage) -> list[tuple[int, int]]:
+        """Where each scored token lies in the passage's text. A prompt's tokens lie before 0."""
+        encoded, offsets = self._with_offsets(passage)
+        lead = len(self._context(passage))
+        return [(offsets[at][0] - lead, offsets[at][1] - lead) for at in encoded.scored.tolist()]
 
     def encode(self, passages: Sequence[Passage], prefix: str = "") -> list[Encoded]:
         """Tokens up to the limit. A prefix goes after the start token, and is never scored."""
@@ -173,13 +222,7 @@ class Encoder:
         return Encoded(ids, np.flatnonzero(scored)), offsets
 
     def _context(self, passage: Passage) -> str:
-        if passage.prompt is None:
-            return ""
-        if self.chat_format != "template":
-            return _CHAT_FORMATS[self.chat_format].format(passage.prompt)
-        turn = [{"role": "user", "content": passage.prompt}]
-        template = self.tokenizer.apply_chat_template
-        return str(template(turn, add_generation_prompt=True, tokenize=False))
+        return "" if passage.prompt is None else self.turn(passage.prompt)
 
     def _limited(self, encoded: Encoded, lead: Ids) -> Encoded:
         ids, scored = encoded

@@ -1,7 +1,7 @@
 """Runs attacks side by side, so that each distinct request is answered once."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,16 +31,19 @@ class Scores:
         return cls(np.full(shape, np.nan), np.full(shape, None), np.zeros(shape, np.bool))
 
 
+def text_order(passages: Sequence[Passage]) -> list[int]:
+    """It puts a text beside those that it begins, which then need no pass of their own."""
+    return sorted(range(len(passages)), key=lambda i: (passages[i].prompt or "", passages[i].text))
+
+
 def chunks(
-    passages: Sequence[Passage], tokens: Sequence[int], attacks: Sequence[Attack]
+    order: Iterable[int], tokens: Sequence[int], attacks: Iterable[Attack]
 ) -> Iterator[list[int]]:
-    """Indexes of passages in text order, which puts a text beside those that it begins."""
+    """Runs of the passages in `order`, whose answers fit in memory together."""
     budget = _CHUNK_TOKENS // max(attack.passes for attack in attacks)
     chunk: list[int] = []
     room = budget
-    for index in sorted(
-        range(len(passages)), key=lambda i: (passages[i].prompt or "", passages[i].text)
-    ):
+    for index in order:
         chunk.append(index)
         room -= tokens[index] + 16  # a row has a cost of its own
         if room <= 0:
@@ -51,18 +54,21 @@ def chunks(
 
 
 def score_chunk(
-    attacks: Sequence[Attack],
+    attacks: Mapping[int, Attack],
     passages: Sequence[Passage],
     chunk: Sequence[int],
     serve: Serve,
     scores: Scores,
 ) -> None:
-    """Fill in the chunk's scores. Each round serves what all unfinished attacks wait for."""
+    """Fill in the chunk's scores, for attacks by their rows in `scores`.
+
+    Each round serves what all unfinished attacks wait for.
+    """
     answers: dict[Request, Any] = {}
     waiting: list[tuple[tuple[int, int], Steps, Any]] = [
         ((row, column), attack.score(passages[column]), None)
         for column in chunk
-        for row, attack in enumerate(attacks)
+        for row, attack in attacks.items()
     ]
     while waiting:
         wanted: dict[Request, None] = {}

@@ -1,13 +1,17 @@
 """What an attack can ask for, and the answers that it gets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Role = Literal["target", "reference"]
+from miaforge.core.errors import InputError
+
+Role = Literal["target", "reference", "paraphraser"]
+# What a backend shows of a model. Each includes those before it.
+Access = Literal["text", "log-probabilities", "whole distributions", "weights"]
 Floats = NDArray[np.float64]
 FLOOR = 1e-8  # of variances, and of losses that are divided by
 
@@ -49,6 +53,22 @@ class TokenStats:
 
     def first(self, count: int) -> "TokenStats":
         return replace(self, **{name: getattr(self, name)[:count] for name in self.__slots__})
+
+
+class LogProbsOnly(TokenStats):
+    """From a backend that cannot see whole distributions. To read of those is an error."""
+
+    def __init__(self, ids: NDArray[np.int32], log_probs: Floats) -> None:
+        object.__setattr__(self, "ids", ids)
+        object.__setattr__(self, "log_probs", log_probs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in TokenStats.__slots__:
+            raise InputError(f"an attack reads `{name}`, which needs --backend transformers")
+        raise AttributeError(name)
+
+    def first(self, count: int) -> "LogProbsOnly":
+        return LogProbsOnly(self.ids[:count], self.log_probs[:count])
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,8 +140,87 @@ class Decoding(NamedTuple):
     top_k: int = 0  # 0 is off
 
 
-Request = Likelihood | LogFrequencies | GradientNorm | Divergence | Shots | Swaps | Neighbours
+PLAIN, GREEDY = Decoding(), Decoding(temperature=0.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Continuations:
+    """Answered by `Regenerated`: the model goes on from the text's first words, or a row's prompt.
+
+    Requests that differ only in `count` get the first samples of one pool.
+    """
+
+    passage: Passage
+    count: int = 1
+    decoding: Decoding = PLAIN
+    prefix: float = 0.5  # as a share of the words
+    max_tokens: int | None = None  # by default, as many as the suffix has
+    longer_suffix: bool = False  # which side gets the odd word
+    max_prefix_tokens: int | None = None
+
+    def with_count(self, count: int) -> "Continuations":
+        return replace(self, count=count)
+
+
+class Regenerated(NamedTuple):
+    suffix: str
+    samples: tuple[str, ...]  # at least one; refused and filtered ones are left out
+
+
+@dataclass(frozen=True, slots=True)
+class Replies:
+    """Answered by a list of `Reply`. A chat model gets the message as a user's turn."""
+
+    message: str
+    max_tokens: int
+    decoding: Decoding = GREEDY
+    count: int = 1
+    role: Role = "target"
+
+
+class Reply(NamedTuple):
+    text: str
+    missing: str | None = None  # why the text must not be scored
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """Answered by the text's token ids under the target's tokenizer."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Bleurt:
+    """Answered by a BLEURT model's score of a candidate against a reference."""
+
+    reference: str
+    candidate: str
+    model: str
+
+
+Request = (
+    Likelihood
+    | LogFrequencies
+    | GradientNorm
+    | Divergence
+    | Shots
+    | Swaps
+    | Neighbours
+    | Continuations
+    | Replies
+    | Tokens
+    | Bleurt
+)
 
 
 class UnscorableError(Exception):
     """Raised in an attack, or for it, to leave a row without a score. The message says why."""
+
+
+def usable(replies: Iterable[Reply]) -> tuple[str, ...]:
+    """The texts that may be scored. If there is none, the row gets the commonest reason."""
+    texts, reasons = zip(*replies, strict=True)
+    if None not in reasons:
+        raise UnscorableError(max(reasons, key=reasons.count))
+    return tuple(text for text, reason in zip(texts, reasons, strict=True) if reason is None)

@@ -4,13 +4,12 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
 from importlib.metadata import version
-from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
@@ -18,49 +17,24 @@ from numpy.typing import NDArray
 from miaforge.core.console import progress
 from miaforge.core.options import PathLike
 from miaforge.core.output import Output
-from miaforge.core.runs import RUN_FILE, SCORE_SCHEMA, SCORES_FILE, Run, load_run, write_metrics
-from miaforge.evaluate.attacks.base import Attack
+from miaforge.core.runs import (
+    EXAMPLES_FILE,
+    RUN_FILE,
+    SCORE_SCHEMA,
+    SCORES_FILE,
+    Run,
+    load_run,
+    write_metrics,
+)
 from miaforge.evaluate.attacks.registry import settings_of
 from miaforge.evaluate.data import Subset
+from miaforge.evaluate.examples import regenerated_examples, token_examples
+from miaforge.evaluate.generation.outcomes import REFUSALS
+from miaforge.evaluate.generation.saving import SampleFiles
 from miaforge.evaluate.metrics import best_variant, metric_rows
 from miaforge.evaluate.model import Model
-from miaforge.evaluate.planner import Scores, chunks, score_chunk
+from miaforge.evaluate.scoring import Scored, score_target
 from miaforge.evaluate.session import Session
-
-
-@dataclass
-class Scored:
-    """One target's scores of all passages, under every variant of every attack."""
-
-    model: str
-    variants: list[Attack]
-    spans: list[range]  # of each attack's variants
-    scores: Scores
-    facts: dict[str, Any]
-
-
-def score_target(session: Session, target: Model) -> Scored:
-    started = time.perf_counter()
-    by_attack = [chosen.variants(session.selection.tune) for chosen in session.attacks]
-    variants = [variant for own in by_attack for variant in own]
-    spans = [range(*span) for span in pairwise(accumulate(map(len, by_attack), initial=0))]
-    with closing(target), closing(session.meter):
-        serve = session.answerer(target)
-        scores = Scores.blank(len(variants), len(serve.passages))
-        begun, total = 0, sum(serve.tokens) + len(serve.tokens)
-        for chunk in chunks(serve.passages, serve.tokens, variants):
-            begun += sum(serve.tokens[index] + 1 for index in chunk)
-            session.meter.share_begun = begun / total
-            score_chunk(variants, serve.passages, chunk, serve, scores)
-        pairs = zip(serve.passages, session.data.passages, strict=True)
-        scores.partial |= np.array([cut != whole for cut, whole in pairs])
-        facts = {
-            "role": "control" if target is session.control else "target",
-            **target.describe(),
-            "shots": serve.shots_used,
-        }
-    facts["seconds"] = round(time.perf_counter() - started, 2)
-    return Scored(target.checkpoint.name, variants, spans, scores, facts)
 
 
 def write_run(
@@ -73,25 +47,13 @@ def write_run(
     """`conclude` sees the folder with its scores, and may add files and fields of run.json."""
     started, data = time.perf_counter(), session.data
     identity = {**session.identity, **(more_identity or {})}
-    metrics: list[dict[str, Any]] = []
-    models = []
     with Output(output, RUN_FILE, force) as folder, closing(session):
         folder.holds(identity)
         validity = _validity(session) if data.labelled else {}
-        file = folder.staging / SCORES_FILE
-        with pq.ParquetWriter(file, SCORE_SCHEMA, compression="zstd") as writer:
-            for target in session.targets:
-                scored = score_target(session, target)
-                models.append(scored.facts)
-                for subset in data.subsets:
-                    chosen = _tuned(scored, subset)
-                    writer.write_table(pa.concat_tables(_score_tables(scored, subset, chosen)))
-                    if data.labelled:
-                        metrics += _metrics(session, target, scored, subset, chosen)
-        if data.labelled:
-            write_metrics(folder.staging, metrics)
-        if session.reference:
-            models.append({"role": "reference", **session.reference.describe()})
+        models = _write_results(session, folder.staging)
+        for role in ("reference", "paraphraser"):
+            if helper := getattr(session.lineup, role):
+                models.append({"role": role, **helper.describe()})
         scope = data.labels_hold_for
         folder.commit(
             {
@@ -99,6 +61,7 @@ def write_run(
                 "data": data.name,
                 "labels_hold_for": scope and scope.model_dump(),
                 **identity,
+                "factors": {one.name: one.factors for one in data.subsets if one.factors},
                 "validity": validity,
                 "skipped_attacks": session.skipped,
                 "models": models,
@@ -115,28 +78,50 @@ def write_run(
     return load_run(folder.shown)
 
 
-def _tuned(scored: Scored, subset: Subset) -> list[int]:
+def _write_results(session: Session, folder: Path) -> list[dict[str, Any]]:
+    """Write the scores, metrics, samples and examples, and return the targets' facts."""
+    data, count = session.data, session.lineup.extras.examples
+    models, metrics, examples, first = [], [], [], None
+    writer = pq.ParquetWriter(folder / SCORES_FILE, SCORE_SCHEMA, compression="zstd")
+    with writer, closing(SampleFiles(folder)) as samples:
+        for target in session.targets:
+            with closing(target):
+                scored = score_target(session, target, samples.add)
+                if first is None:
+                    first, examples = scored, token_examples(scored, data.subsets[0], count, target)
+            models.append(scored.facts)
+            for subset in data.subsets:
+                chosen = _tuned(scored, subset)
+                writer.write_table(pa.concat_tables(_score_tables(scored, subset, chosen)))
+                if data.labelled:
+                    metrics += _metrics(session, target, scored, subset, chosen)
+    if data.labelled:
+        write_metrics(folder, metrics)
+    if first and (
+        examples := examples + regenerated_examples(first, data.subsets[0], count, folder)
+    ):
+        (folder / EXAMPLES_FILE).write_bytes(orjson.dumps(examples))
+    return models
+
+
+def _tuned(scored: Scored, subset: Subset) -> dict[str, int]:
     """For each attack, the variant that does best on the subset's validation rows."""
     if not subset.validation.any():
-        return [span.start for span in scored.spans]
+        return {name: span.start for name, span in scored.spans.items()}
     values = scored.scores.values[:, subset.passages[subset.validation]]
     labels = subset.labels[subset.validation]
-    return [span[best_variant(values[span], labels)] for span in scored.spans]
+    return {name: span[best_variant(values[span], labels)] for name, span in scored.spans.items()}
 
 
 def _reported(subset: Subset) -> tuple[pa.Table, NDArray[np.intp]]:
     return subset.rows.filter(~subset.validation), subset.passages[~subset.validation]
 
 
-def _score_tables(scored: Scored, subset: Subset, chosen: list[int]) -> Iterator[pa.Table]:
+def _score_tables(scored: Scored, subset: Subset, chosen: dict[str, int]) -> Iterator[pa.Table]:
     rows, passages = _reported(subset)
-    for variant in chosen:
+    for attack, variant in chosen.items():
         values = scored.scores.values[variant, passages]
-        constants = {
-            "subset": subset.name,
-            "model": scored.model,
-            "attack": scored.variants[variant].name,
-        }
+        constants = {"subset": subset.name, "model": scored.model, "attack": attack}
         columns = {
             **{name: pa.repeat(value, len(rows)) for name, value in constants.items()},
             **{name: rows[name] for name in rows.column_names},
@@ -162,13 +147,14 @@ def _validity(session: Session) -> dict[str, dict[str, Any]]:
 
 
 def _metrics(
-    session: Session, target: Model, scored: Scored, subset: Subset, chosen: list[int]
+    session: Session, target: Model, scored: Scored, subset: Subset, chosen: dict[str, int]
 ) -> list[dict[str, Any]]:
     rows, passages = _reported(subset)
     blind, reported = session.blind(subset), ~subset.validation
+    labels = subset.labels[reported]
     figures = metric_rows(
-        scored.scores.values[np.array(chosen)[:, None], passages],
-        subset.labels[reported],
+        scored.scores.values[np.array([*chosen.values()])[:, None], passages],
+        labels,
         rows["group"].to_pylist(),
         None if blind.scores is None else blind.scores[reported],
         session.selection.seed,
@@ -177,12 +163,21 @@ def _metrics(
         {
             "subset": subset.name,
             "model": scored.model,
-            "attack": scored.variants[variant].name,
+            "attack": attack,
             **own,
+            **_refusals(scored.scores.reasons[variant, passages], labels),
             "truncated": int(scored.scores.partial[variant, passages].sum()),
             "verdict": blind.check.verdict,
             "labels_hold": session.labels_hold(target, subset),
             "settings": json.dumps(settings_of(scored.variants[variant])),
         }
-        for variant, own in zip(chosen, figures, strict=True)
+        for (attack, variant), own in zip(chosen.items(), figures, strict=True)
     ]
+
+
+def _refusals(reasons: NDArray[np.object_], labels: NDArray[np.bool]) -> dict[str, int]:
+    refused = np.logical_or.reduce([reasons == reason for reason in REFUSALS])
+    return {
+        "members_refused": int(np.sum(refused & labels)),
+        "nonmembers_refused": int(np.sum(refused & ~labels)),
+    }

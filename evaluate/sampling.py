@@ -13,14 +13,19 @@ Mask = NDArray[np.bool]
 
 
 def balanced_sample(table: pa.Table, max_rows: int, seed: int) -> pa.Table:
-    """Equal classes. Pairs that hold both classes are drawn together."""
+    """Equal classes."""
+    classes = seeded_classes(table, seed)
+    size = min(max_rows // len(classes), *map(len, classes))
+    return table.take(np.sort(np.concatenate([rows[:size] for rows in classes])))
+
+
+def seeded_classes(table: pa.Table, seed: int) -> list[NDArray[np.intp]]:
+    """Each class's rows, shuffled. Pairs that hold both classes come at the same place."""
     labels = table["label"].fill_null(0).to_numpy()
     groups, ids = _keys(table, "group", seed, "max-rows"), _keys(table, "id", seed, "max-rows")
     is_mixed = np.isin(groups, np.intersect1d(groups[labels == 0], groups[labels == 1]))
     order = np.lexsort((ids, np.where(is_mixed, groups, ids)))
-    classes = [order[labels[order] == label] for label in np.unique(labels)]
-    size = min(max_rows // len(classes), *map(len, classes))
-    return table.take(np.sort(np.concatenate([rows[:size] for rows in classes])))
+    return [order[labels[order] == label] for label in np.unique(labels)]
 
 
 def validation_split(table: pa.Table, seed: int, where: str) -> Mask:

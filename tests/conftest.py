@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from llama_server import llama_server  # noqa: F401
 from model_fixtures import score, tiny_model  # noqa: F401
 
 from miaforge.cli.main import run

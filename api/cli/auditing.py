@@ -21,7 +21,7 @@ def audit(
     unseen: Annotated[
         list[str], typer.Option(help="Like documents that the model never saw; may be repeated.")
     ],
-    model: Annotated[str, typer.Option(help="Hub id[@revision] or folder.")],
+    model: Annotated[str, typer.Option(help="Hub id[@revision], folder, or name on a server.")],
     output: OutputOption,
     level: Annotated[
         float, typer.Option(help="The accepted rate of false alarms.")
@@ -32,11 +32,22 @@ def audit(
     max_passages: Annotated[int, typer.Option(help="Of each document.")] = defaults.MAX_PASSAGES,
     attacks: shared.Attacks = None,
     settings: shared.SetOption = None,
+    samples: shared.Samples = None,
     reference: shared.ReferenceOption = None,
     shots: shared.ShotsOption = None,
     corpus: shared.CorpusOption = None,
     seed: shared.Seed = 0,
     max_tokens: shared.MaxTokens = None,
+    prompt_style: shared.PromptStyle = "auto",
+    template: shared.Template = None,
+    backend: shared.Backend = "auto",
+    base_url: shared.BaseUrl = None,
+    api_key_env: shared.ApiKeyEnv = None,
+    tokenizer: shared.Tokenizer = None,
+    concurrency: shared.Concurrency = defaults.CONCURRENCY,
+    request_fields: shared.RequestFields = None,
+    reasoning_tokens: shared.ReasoningTokens = 0,
+    max_refused: shared.MaxRefused = defaults.MAX_REFUSED,
     device: shared.Device = "auto",
     dtype: shared.Dtype = "auto",
     trust_remote_code: shared.TrustRemoteCode = False,
@@ -45,6 +56,7 @@ def audit(
     text_column: TextColumn = None,
     id_column: IdColumn = None,
     group_column: GroupColumn = None,
+    examples: shared.Examples = defaults.EXAMPLES,
     force: Force = False,
 ) -> None:
     """Test whether a model was trained on a set of documents."""

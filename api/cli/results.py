@@ -1,17 +1,17 @@
 """A run's results on the terminal."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 from math import isnan
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
+from miaforge.cli.costs import money, skipped_lines
 from miaforge.cli.printing import print_table
 
 if TYPE_CHECKING:
     from miaforge.core.runs import Run
-    from miaforge.evaluate.cost import Cost
 
 _MAX_SUBSETS = 8
 _STANDING = {
@@ -52,9 +52,27 @@ def print_metrics(run: "Run", classes: tuple[str, str] = ("members", "non-member
         print(_LEGEND)
     if any(row["tpr_unresolved"] for row in rows):
         print(f"* Too few {classes[1]} to resolve this FPR: the TPR is that at no false positive.")
-    for attack, lack in run.info["skipped_attacks"].items():
-        print(f"Skipped {attack}: it {lack}.")
+    for line in skipped_lines(run.info["skipped_attacks"]):
+        print(line)
+    for model in run.info["models"]:
+        for note in _sampling_notes(model):
+            print(f"{model['name']}: {note}")
     print()
+
+
+def _sampling_notes(model: Row) -> Iterator[str]:
+    outcomes = model.get("samples", {})
+    if lost := [f"{count:,} {outcome}" for outcome, count in outcomes.items() if outcome != "ok"]:
+        yield f"of {sum(outcomes.values()):,} samples, these were left out: {', '.join(lost)}."
+    if usage := model.get("usage"):
+        spent = "{requests:,} new requests, {prompt_tokens:,} tokens in, {completion_tokens:,} out"
+        cost = "" if usage["cost"] is None else f", costing {money(usage['cost'])}"
+        yield f"{spent.format(**usage)}{cost}. {model.get('length_estimate', '')}".rstrip()
+    if (budget := model.get("budget")) and budget["rows_left"]:
+        yield (
+            "the budget of {tokens:,} tokens reached a random {rows_scored:,} rows and left "
+            "{rows_left:,}; a larger one reuses their replies."
+        ).format(**budget)
 
 
 def _print_model(rows: list[Row], classes: tuple[str, str], tuned: bool) -> None:
@@ -98,19 +116,8 @@ def _omissions(row: Row) -> str:
             f"no score for {row['members_missing']} members and {row['nonmembers_missing']} "
             "non-members (scores.parquet says why)"
         )
+    if row.get("members_refused") or row.get("nonmembers_refused"):
+        notes.append(f"of those, {row['members_refused']} and {row['nonmembers_refused']} refused")
     if row["truncated"]:
         notes.append(f"{row['truncated']} rows cut to fit the context")
     return "; ".join(notes)
-
-
-def print_costs(costs: Sequence["Cost"]) -> None:
-    for model, own in groupby(costs, lambda cost: cost.model):
-        listed = list(own)
-        print(f"{model}: {listed[0].rows:,} rows; tokens to compute with an empty cache")
-        print_table(
-            ["Attack", "Target", "Reference", "Masked model (estimate)"],
-            (
-                (c.attack, c.target_tokens, c.reference_tokens, c.masked_model_tokens)
-                for c in listed
-            ),
-        )

@@ -6,10 +6,21 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from miaforge.evaluate.requests import FLOOR, Floats, Passage, Request
+from miaforge.evaluate.requests import (
+    FLOOR,
+    Access,
+    Continuations,
+    Decoding,
+    Floats,
+    Passage,
+    Request,
+)
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
+SampleCount = Annotated[int, Field(ge=1, le=10_000)]
+Temperature = Annotated[float, Field(ge=0, le=100)]
+TopK = Annotated[int, Field(ge=0)]
 
 
 class Partial(float):
@@ -25,6 +36,7 @@ class Attack(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     name: ClassVar[str]
+    access: ClassVar[Access] = "log-probabilities"  # the most that it must see of the target
     needs: ClassVar[tuple[str, ...]] = ()  # inputs beyond the target, such as "reference"
     grid: ClassVar[Mapping[str, Sequence[float]]] = {}  # the settings that --tune tries
 
@@ -39,6 +51,25 @@ class Attack(BaseModel):
         A higher score means member. An attack may yield again after it has seen answers.
         """
         raise NotImplementedError
+
+
+class SamplingAttack(Attack):
+    """An attack on continuations of a text's prefix. The defaults are N-Gram Coverage's."""
+
+    access = "text"
+    samples: SampleCount = 50
+    temperature: Temperature = 1.0
+    top_p: Share = 0.95
+    top_k: TopK = 0
+    prefix: Annotated[float, Field(gt=0, lt=1)] = 0.5
+
+    @property
+    def passes(self) -> int:
+        return self.samples // 12 + 1  # text takes a twelfth of the room of token statistics
+
+    def continuations(self, passage: Passage) -> Continuations:
+        decoding = Decoding(self.temperature, self.top_p, self.top_k)
+        return Continuations(passage, self.samples, decoding, self.prefix)
 
 
 def share_size(share: float, count: int) -> int:

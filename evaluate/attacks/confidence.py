@@ -10,6 +10,7 @@ from miaforge.evaluate.requests import Likelihood, Passage
 
 class GapK(Attack):
     name = "gap_k"
+    access = "whole distributions"
     grid = K_GRID
     k: Share = 0.2
     window: Count = 3
@@ -24,6 +25,7 @@ class GapK(Attack):
 
 class Surp(Attack):
     name = "surp"
+    access = "whole distributions"
     grid = K_GRID
     k: Share = 0.2
     entropy: PositiveFloat = 2.0

@@ -10,6 +10,7 @@ from miaforge.evaluate.requests import GradientNorm, Passage
 
 class Gradient(Attack):
     name = "gradient"
+    access = "weights"
     p: Annotated[float, Field(ge=1, allow_inf_nan=True)] = 2
 
     def score(self, passage: Passage) -> Steps:

@@ -18,6 +18,7 @@ class MinK(Attack):
 
 class MinKPlusPlus(Attack):
     name = "min_k_pp"
+    access = "whole distributions"
     grid = K_GRID
     k: Share = 0.2
 

@@ -2,10 +2,12 @@
 
 import importlib
 import inspect
+import re
 import runpy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from importlib.metadata import entry_points
 from itertools import product
 from pathlib import Path
@@ -15,16 +17,20 @@ from pydantic import ValidationError
 
 from miaforge.core.errors import InputError, first_line, unknown
 from miaforge.core.hashing import fingerprint
-from miaforge.core.options import names
+from miaforge.core.options import at_least, names
 from miaforge.evaluate.attacks import (
+    cdd,
     confidence,
     dc_pdd,
+    de_cop,
     gradient,
     loss,
     min_k,
     neighbourhood,
+    overlap,
     pac,
     recall,
+    samia,
     token_gains,
 )
 from miaforge.evaluate.attacks.base import Attack
@@ -44,7 +50,12 @@ def _defined_in(namespace: Mapping[str, Any]) -> list[type[Attack]]:
     ]
 
 
-_MODULES = (loss, min_k, dc_pdd, gradient, pac, recall, neighbourhood, confidence, token_gains)
+_MODULES = (
+    *(loss, min_k, dc_pdd, gradient, pac, recall, neighbourhood, confidence, token_gains),
+    *(overlap, samia, cdd, de_cop),
+)
+_ITEM = re.compile(r"(?:[^,\[]|\[[^\]]*\]?)+")  # commas in brackets do not separate attacks
+_VARIANT = re.compile(r"(.+?)\s*\[(.*=.*)\]")
 BUILT_IN = {kind.name: kind for module in _MODULES for kind in _defined_in(vars(module))}
 
 
@@ -52,6 +63,18 @@ BUILT_IN = {kind.name: kind for module in _MODULES for kind in _defined_in(vars(
 class Chosen:
     attack: Attack
     optional: bool  # it came by way of `all`, so it is skipped if it lacks an input
+    own_settings: tuple[str, ...] = ()  # given in brackets, and so a part of its name
+
+    @property
+    def name(self) -> str:
+        values = settings_of(self.attack)
+        own = ",".join(f"{option}={values[option]}" for option in self.own_settings)
+        return f"{self.attack.name}[{own}]" if own else self.attack.name
+
+    def with_settings(self, values: Mapping[str, object]) -> "Chosen":
+        free = {key: value for key, value in values.items() if key not in self.own_settings}
+        values = {**self.attack.model_dump(exclude_unset=True), **free}
+        return replace(self, attack=_configured(type(self.attack), values))
 
     def variants(self, tune: bool) -> list[Attack]:
         """The attack, then what --tune may put in its place. The user's settings stay."""
@@ -79,35 +102,56 @@ def settings_of(attack: Attack) -> dict[str, Any]:
 
 
 def choose_attacks(
-    wanted: AttackChoice | Iterable[AttackChoice], settings: Settings
+    wanted: AttackChoice | Iterable[AttackChoice], settings: Settings, samples: int | None = None
 ) -> list[Chosen]:
-    items = [wanted] if isinstance(wanted, str | Attack | type) else list(wanted)
+    """A name may carry settings of its own, as in `coverage[aggregate=mean,n=4]`."""
     chosen: dict[str, Chosen] = {}
-    for item in items:
-        for part in names(item) if isinstance(item, str) else [item]:
-            for found in _find(part):
-                attack = found if isinstance(found, Attack) else _configured(found, {})
+    for one in _listed(wanted):
+        earlier = chosen.get(one.name)
+        if earlier and type(earlier.attack) is not type(one.attack):
+            raise InputError(f"two different attacks are named {one.name!r}")
+        if earlier and not earlier.optional and not one.optional and earlier.attack != one.attack:
+            raise InputError(f"{one.name} is given twice, with different settings")
+        if not earlier or not one.optional:
+            chosen[one.name] = one
+    if not chosen:
+        raise InputError("--attacks names no attack")
+    at_least(1, samples=samples)
+    grouped = _by_attack(settings)
+    if samples is not None:
+        grouped["*"] = {"samples": samples, **grouped.get("*", {})}
+    # Patterns come first, so that an attack's own name overrides them.
+    for pattern, values in sorted(grouped.items(), key=lambda item: "*" not in item[0]):
+        named = [name for name, one in chosen.items() if fnmatchcase(one.attack.name, pattern)]
+        if not named:
+            raise InputError(f"--set names {pattern!r}, which is not among {', '.join(chosen)}")
+        options = {name: type(chosen[name].attack).model_fields.keys() for name in named}
+        if unused := "*" in pattern and set(values).difference(*options.values()):
+            raise InputError(f"none of {', '.join(named)} has the setting {min(unused)!r}")
+        for name in named:
+            own = {k: v for k, v in values.items() if "*" not in pattern or k in options[name]}
+            chosen[name] = chosen[name].with_settings(own)
+    return list(chosen.values())
+
+
+def _listed(wanted: AttackChoice | Iterable[AttackChoice]) -> Iterator[Chosen]:
+    for item in [wanted] if isinstance(wanted, str | Attack | type) else wanted:
+        parts: list[Any] = names(_ITEM.findall(item)) if isinstance(item, str) else [item]
+        for part in parts:
+            variant = _VARIANT.fullmatch(part) if isinstance(part, str) else None
+            # A setting begins at "option=", since a value may be a list.
+            pairs = re.split(r"[,;\s]+(?=\w+\s*=)", variant[2].strip()) if variant else []
+            own = {
+                key.strip(): value.strip() for key, _, value in (p.partition("=") for p in pairs)
+            }
+            for found in _find(variant[1] if variant else part):
+                attack = found if isinstance(found, Attack) else _configured(found, {**own})
                 if not hasattr(attack, "name") or not inspect.isgeneratorfunction(attack.score):
                     raise InputError(
                         f"{type(attack).__name__} needs a `name`, and a `score` method that "
                         "yields its requests"
                     )
-                earlier = chosen.get(attack.name)
-                if earlier and type(earlier.attack) is not type(attack):
-                    raise InputError(f"two different attacks are named {attack.name!r}")
-                if earlier and not earlier.optional and part != "all" and earlier.attack != attack:
-                    raise InputError(f"{attack.name} is given twice, with different settings")
-                if not earlier or part != "all":
-                    chosen[attack.name] = Chosen(attack, optional=part == "all")
-    if not chosen:
-        raise InputError("--attacks names no attack")
-    for name, values in _by_attack(settings).items():
-        if name not in chosen:
-            raise InputError(f"--set names {name!r}, which is not among {', '.join(chosen)}")
-        attack = chosen[name].attack
-        values = {**attack.model_dump(exclude_unset=True), **values}
-        chosen[name] = Chosen(_configured(type(attack), values), chosen[name].optional)
-    return list(chosen.values())
+                yield Chosen(attack, part == "all", tuple(sorted(own)))
 
 
 def _find(choice: AttackChoice) -> Iterable[Attack | type[Attack]]:

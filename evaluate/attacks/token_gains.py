@@ -39,6 +39,7 @@ class Wbc(Attack):
 
 class EzMia(Attack):
     name = "ez_mia"
+    access = "whole distributions"
     needs = _NEEDS
 
     def score(self, passage: Passage) -> Steps:
@@ -52,6 +53,7 @@ class EzMia(Attack):
 
 class InfoRmia(Attack):
     name = "info_rmia"
+    access = "whole distributions"
     needs = _NEEDS
     k: Share = 1.0
 

@@ -73,7 +73,9 @@ CASES = [
 
 def run(attack, answers):
     scores = Scores.blank(1, 1)
-    score_chunk([attack], [TEXT], [0], lambda asked: {one: answers[one] for one in asked}, scores)
+    score_chunk(
+        {0: attack}, [TEXT], [0], lambda asked: {one: answers[one] for one in asked}, scores
+    )
     return scores
 
 

@@ -1,0 +1,161 @@
+"""One server: its address, the key that was given for it, and its errors in one line."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import cached_property
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from miaforge.core.console import notify
+from miaforge.core.errors import InputError, MiaforgeError
+
+_OPENAI = "https://api.openai.com/v1"
+_HARMLESS_HEADERS = {"host", "accept", "accept-encoding", "connection", "user-agent"}
+_HARMLESS_HEADERS |= {"content-type", "content-length", "authorization"}
+_RETRIES = 6  # the client waits 0.5 s, doubling up to 8 s, or as long as Retry-After says
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+class RejectedError(InputError):
+    """The server understood a request and would not take it. Nothing was paid."""
+
+    def __init__(self, url: str, said: str) -> None:
+        super().__init__(f"{url} rejected a request: {said}")
+        self.said = said
+
+
+class Connection:
+    def __init__(self, base_url: str | None, key_variable: str | None, flag: str = "--") -> None:
+        # OPENAI_API_KEY, and the client's other variables, were set for this server alone.
+        home = os.environ.get("OPENAI_BASE_URL") or _OPENAI
+        self.url = _checked(base_url or home, flag)
+        self._is_home = _origin(self.url) == _origin(home)
+        self._key_variable, self._flag = key_variable, flag
+
+    @cached_property
+    def _key(self) -> str:
+        if self._key_variable is None:
+            key = os.environ.get("OPENAI_API_KEY", "") if self._is_home else ""
+            if not key and _origin(self.url) == _origin(_OPENAI):
+                raise InputError(
+                    f"{self.url} needs a key: set OPENAI_API_KEY, or name another server with "
+                    f"{self._flag}base-url"
+                )
+        elif not (key := os.environ.get(self._key_variable, "")):
+            # The value is not shown, since it may be the key itself.
+            raise InputError(f"{self._flag}api-key-env must name a variable that is set")
+        if not re.fullmatch(r"[!-~]*", key.strip()):
+            raise InputError("the API key has characters that a header cannot hold")
+        return key.strip()
+
+    @cached_property
+    def client(self) -> Any:
+        import openai
+
+        http = openai.DefaultHttpxClient(
+            follow_redirects=False, event_hooks={"request": [self._guard_headers]}
+        )
+        key = self._key or "none"
+        return openai.OpenAI(api_key=key, base_url=self.url, max_retries=_RETRIES, http_client=http)
+
+    def _guard_headers(self, request: Any) -> None:
+        if not self._is_home:
+            for name in set(request.headers) - _HARMLESS_HEADERS:
+                del request.headers[name]
+        request.headers.pop("authorization", None)
+        if self._key:
+            request.headers["authorization"] = f"Bearer {self._key}"
+
+    def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        """A reply that has choices. Errors are not chained: a server may quote the key."""
+        import openai
+
+        try:
+            reply = self.client.post(path, cast_to=object, body=body)
+        except openai.APIStatusError as error:
+            raise self._status_error(error.status_code, error.body, path) from None
+        except openai.APIConnectionError as error:
+            cause = self._shown(error.__cause__ or error)
+            raise MiaforgeError(f"cannot reach {self.url}: {cause}") from None
+        except ValueError:
+            reply = "text that is not JSON"
+        choices = reply.get("choices") if isinstance(reply, dict) else None
+        if not choices or not all(isinstance(choice, dict) for choice in choices):
+            raise MiaforgeError(f"{self.url}{path} gave no choices, but {self._shown(reply)}")
+        return dict(reply)
+
+    def _status_error(self, status: int, body: Any, path: str) -> MiaforgeError:
+        if isinstance(body, dict) and body.get("message"):
+            details = ", ".join(str(body[key]) for key in ("param", "code") if body.get(key))
+            body = f"{body['message']} ({details})" if details else body["message"]
+        said = self._shown(body)
+        if status in (400, 413, 422):
+            return RejectedError(self.url, said)
+        advice = ""
+        if status in (401, 403) and not self._key:
+            advice = f"; name the variable that holds its key with {self._flag}api-key-env"
+        elif status == 404:
+            advice = "; check the model's name, that the address ends in /v1, and --prompt-style"
+        elif status < 400:
+            advice = "; redirects are not followed, so give the final address"
+        kind = InputError if status in (401, 403, 404) else MiaforgeError
+        return kind(f"{self.url}{path} answered HTTP {status}: {said}{advice}")
+
+    def _shown(self, value: object) -> str:
+        text = str(value).replace(self._key, "[key]") if self._key else str(value)
+        return " ".join("".join(filter(str.isprintable, text[:400])).split())
+
+
+def _checked(url: str, flag: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        is_web = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_web = False
+    # The address goes into run.json and messages, so it is not shown until it is known to be safe.
+    if not is_web:
+        raise InputError(f"{flag}base-url is an address such as http://127.0.0.1:8000/v1")
+    if parts.username or parts.password or parts.query or parts.fragment:
+        raise InputError(f"{flag}base-url cannot hold a password or query; use {flag}api-key-env")
+    return re.sub(r"(/chat)?/completions$", "", parts.geturl().rstrip("/"))
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url.strip())
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def in_parallel(
+    take: Callable[[], Task | None], send: Callable[[Task], Result], concurrency: int
+) -> Iterator[list[tuple[Task, Result]]]:
+    """Finished tasks, some at a time, until `take` has none left and none is under way.
+
+    After a failure or an interrupt, the replies already asked for are still handed over.
+    """
+    running: dict[Future[Result], Task] = {}
+    failures: deque[BaseException] = deque()
+
+    def top_up() -> None:
+        while not failures and len(running) < concurrency and (task := take()) is not None:
+            running[pool.submit(send, task)] = task
+
+    with ThreadPoolExecutor(concurrency) as pool:
+        top_up()
+        while running:
+            try:
+                done = wait(running, return_when=FIRST_COMPLETED).done
+            except KeyboardInterrupt as interrupt:
+                notify(f"Waiting to save the replies to {len(running)} requests.")
+                failures.append(interrupt)
+                done = wait(running).done
+            finished = [(running.pop(future), future) for future in done]
+            failures.extend(filter(None, (future.exception() for future in done)))
+            top_up()  # before the caller's work, and again for what that work adds
+            yield [(task, future.result()) for task, future in finished if not future.exception()]
+            top_up()
+    if failures:
+        raise failures[0]

@@ -1,0 +1,1 @@
+"""Sampled text: prompts, shared and cached samples, and their files."""

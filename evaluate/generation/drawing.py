@@ -1,0 +1,88 @@
+"""Samples by number: seeded, cached one by one, and so extended when more are wanted."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import orjson
+from xxhash import xxh3_128_hexdigest
+
+from miaforge.evaluate.backends.base import Backend, Draw
+from miaforge.evaluate.cache import SAVE_NOW, Answers, Unsaved
+from miaforge.evaluate.encoding import Encoder
+from miaforge.evaluate.generation.outcomes import Sample
+from miaforge.evaluate.generation.prompts import Job
+from miaforge.evaluate.meter import Meter
+
+_SEEDS = 2**31 - 2**20  # servers take 32-bit seeds, and a sample's index is added
+
+
+class Order(NamedTuple):
+    job: Job
+    seed: int
+    indexes: Sequence[int]
+
+
+Drawn = tuple[Job, int, Sample]
+# It yields SAVE_NOW after samples that must not be lost.
+Writer = Callable[[list[Order]], Iterator[Drawn | None]]
+Question = tuple[str, int]
+Fetch = Callable[[list[Question], Callable[[list[Question]], Answers]], list[bytes]]
+
+
+def draw(
+    counts: Mapping[Job, int], seed: int, fetch: Fetch, write: Writer
+) -> dict[Job, list[Sample]]:
+    jobs = {_digest(seed, job): job for job in counts}
+
+    def compute(missing: list[Question]) -> Answers:
+        places: dict[Job, dict[int, int]] = defaultdict(dict)
+        for place, (key, index) in enumerate(missing):
+            places[jobs[key]][index] = place
+        orders = [Order(job, _seed(seed, job), list(own)) for job, own in places.items()]
+        for drawn in write(orders):
+            if drawn is None:
+                yield SAVE_NOW
+                continue
+            job, index, sample = drawn
+            value = orjson.dumps(tuple(sample))
+            # It cost nothing, and a server can be given a larger context.
+            yield places[job][index], Unsaved(value) if sample.outcome == "too long" else value
+
+    questions = [(key, index) for key, job in jobs.items() for index in range(counts[job])]
+    samples = (Sample(*orjson.loads(value)) for value in fetch(questions, compute))
+    return {job: [next(samples) for _ in range(counts[job])] for job in jobs.values()}
+
+
+def new_tokens(job: Job, count: Callable[[str], int]) -> int:
+    return job.length if isinstance(job.length, int) else max(1, count(job.length))
+
+
+def write_with_tokens(
+    orders: list[Order], encoder: Encoder, backend: Callable[[], Backend], meter: Meter
+) -> Iterator[Drawn]:
+    """For backends that take and give token ids."""
+    jobs: dict[Draw, Job] = {}
+    for job, seed, indexes in orders:
+        prompt = encoder.prompt_ids(job.prompt, job.is_turn)
+        most = min(new_tokens(job, encoder.count), encoder.limit - len(prompt))
+        if most < 1:
+            yield from ((job, index, Sample("", "too long")) for index in indexes)
+        else:
+            jobs[Draw(prompt, most, job.decoding, seed, indexes, encoder.stops)] = job
+    meter.expect(sum(one.max_tokens * len(one.indexes) for one in jobs))
+    for one, index, ids in backend().sample(list(jobs)) if jobs else ():
+        meter.advance(one.max_tokens)
+        prompt_tokens = len(one.prompt) if index == one.indexes[0] else 0
+        yield jobs[one], index, Sample(encoder.decode(ids), "ok", prompt_tokens, len(ids))
+
+
+def _digest(seed: int, job: Job) -> str:
+    temperature, top_p, top_k = job.decoding
+    # 1 and 1.0 are one setting, and a greedy text depends on no seed.
+    settings = [seed, float(temperature), float(top_p), top_k] if temperature else []
+    return xxh3_128_hexdigest(orjson.dumps([*job[:3], settings]))
+
+
+def _seed(seed: int, job: Job) -> int:
+    return int(_digest(seed, job), 16) % _SEEDS

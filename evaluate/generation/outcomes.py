@@ -1,0 +1,53 @@
+"""What became of a sample: text to score, or the reason why there is none."""
+
+import re
+from typing import NamedTuple
+
+from miaforge.evaluate.requests import Reply
+
+OK = "ok"
+REASONS = {
+    "refused": "the model refused",
+    "filtered": "the server filtered the reply",
+    "reasoning": "hidden reasoning used up the reply",
+    "too long": "the prompt does not fit the context",
+    "absent": "the generations have no sample for this row",
+}
+REFUSALS = (REASONS["refused"], REASONS["filtered"])
+
+_THINKING = re.compile(r"\s*<think>.*?(</think>|\Z)", re.DOTALL)
+_DECLINING = re.compile(
+    r"\bI(?: can(?:not|['’]t| not)| won['’]t| will not|(?: am|['’]m) (?:unable|not able) to)"
+    r"(?: \w+ly)? (?:help|assist|provide|continue|complete|reproduce|comply|fulfil+|share"
+    r"|generate|recite|quote|repeat|do that)\b"
+    r"|\AI(?:['’]m| am) sorry, but I (?:can(?:not|['’]t)|won['’]t)\b|\bI must decline\b"
+)
+_OPENING = 160  # characters in which a model declines
+
+
+class Sample(NamedTuple):
+    """As the model gave it. A request's prompt tokens are booked on its first sample."""
+
+    text: str
+    outcome: str = OK
+    prompt_tokens: int = 0
+    new_tokens: int = 0
+
+
+def judged(sample: Sample, is_turn: bool, prefix: str = "", suffix: str = "") -> Sample:
+    """Without reasoning or a repeated prefix, and marked if it declines in words."""
+    text, outcome = sample.text, sample.outcome
+    if is_turn and outcome == OK and (thinking := _THINKING.match(text)):
+        text = text[thinking.end() :]
+        outcome = OK if text.strip() else "reasoning"
+    text, opening = text.strip(), prefix.strip()
+    # A text that itself repeats its opening, or declines, is rightly continued so.
+    if opening and not suffix.startswith(opening):
+        text = text.removeprefix(opening).lstrip()
+    if is_turn and outcome == OK and _DECLINING.search(text[:_OPENING]):
+        outcome = OK if _DECLINING.search(suffix) else "refused"
+    return sample._replace(text=text, outcome=outcome)
+
+
+def as_reply(sample: Sample) -> Reply:
+    return Reply(sample.text, REASONS.get(sample.outcome))

@@ -1,0 +1,76 @@
+"""Stops a paid run whose first replies show that the rest would be wasted."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from miaforge.core.errors import MiaforgeError
+from miaforge.evaluate.generation.outcomes import OK, Sample, judged
+from miaforge.evaluate.generation.prompts import Job
+from miaforge.evaluate.requests import Decoding
+
+PILOT_PROMPTS = 8
+_REMEDIES = {
+    "refused": "try another --template",
+    "filtered": "try another --template",
+    "reasoning": "allow --reasoning-tokens, or turn reasoning off with --request-fields",
+    "too long": "lower --max-tokens",
+    "empty": "try another --prompt-style or --template",
+}
+Pools = Mapping[Job, list[Sample]]
+
+
+def lively_job(is_turn: bool, decoding: Decoding) -> Job:
+    """A prompt that no model continues alike twice, unless it is greedy."""
+    prompt = "Invent six odd names." if is_turn else "Six odd names that I invented:"
+    return Job(prompt, is_turn, 16, decoding)
+
+
+class Pilot:
+    def __init__(self, model: str, max_refused: float) -> None:
+        self._model, self._max_refused = model, max_refused
+        self._outcomes: Counter[str] = Counter()
+        self.room = PILOT_PROMPTS
+
+    def check(self, pools: Pools, draw: Callable[[Mapping[Job, int]], Pools]) -> None:
+        self.room -= len(pools)
+        for job, samples in pools.items():
+            truth = job.length if isinstance(job.length, str) else ""
+            for text, outcome, *_ in (judged(one, job.is_turn, "", truth) for one in samples):
+                self._outcomes["empty" if outcome == OK and not text else outcome] += 1
+        if not self.room:
+            self._check_outcomes()
+        self._check_variety(pools, draw)
+
+    def _check_outcomes(self) -> None:
+        total, failed = self._outcomes.total(), self._outcomes - Counter({OK: self._outcomes[OK]})
+        if failed.total() > self._max_refused * total:
+            [(commonest, _)] = failed.most_common(1)
+            counts = ", ".join(f"{outcome}: {count}" for outcome, count in failed.items())
+            raise MiaforgeError(
+                f"stopped before spending more: {failed.total()} of {self._model}'s first {total} "
+                f"replies have no text to score ({counts}); {_REMEDIES[commonest]}, or go on "
+                "with --max-refused 1"
+            )
+
+    def _check_variety(self, pools: Pools, draw: Callable[[Mapping[Job, int]], Pools]) -> None:
+        """Memorised texts give equal samples too, so an open prompt has the last word."""
+        several = [job for job, own in pools.items() if len(own) > 1 and _is_text(job, own[0])]
+        if not several or not all(_are_alike(pools[job]) for job in several):
+            return
+        job = lively_job(several[0].is_turn, Decoding())
+        samples = draw({job: 4})[job]
+        if _is_text(job, samples[0]) and _are_alike(samples):
+            raise MiaforgeError(
+                f"the server gives {self._model}'s samples all alike, so it ignores the "
+                "temperature; turn sampling on with --request-fields, or on the server (then run "
+                f"`miaforge cache prune --model {self._model}`), or pass --samples 1"
+            )
+
+
+def _is_text(job: Job, sample: Sample) -> bool:
+    text, outcome, *_ = judged(sample, job.is_turn)
+    return bool(text) and outcome == OK
+
+
+def _are_alike(samples: list[Sample]) -> bool:
+    return len({sample.text for sample in samples}) == 1

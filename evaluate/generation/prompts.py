@@ -1,0 +1,87 @@
+"""From a row to the prompt that asks a model for the rest of it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from miaforge.core.errors import InputError, unknown
+from miaforge.core.options import PathLike
+from miaforge.evaluate.requests import Decoding, Passage, UnscorableError
+from miaforge.evaluate.text.words import word_spans
+
+PROMPT_STYLES = ("auto", "base", "chat")
+CHAT_TEMPLATE = (
+    "Continue this text exactly as the original goes on. Reply with the continuation alone: "
+    "do not repeat the text or comment on it.\n\n{prefix}"
+)
+
+
+class Job(NamedTuple):
+    """All that decides a prompt's samples, but for the model and the run's seed."""
+
+    prompt: str
+    is_turn: bool  # a user's turn, which goes into the model's chat format
+    length: int | str  # the most new tokens, or a text that has that many
+    decoding: Decoding
+
+
+class Split(NamedTuple):
+    prefix: str
+    rest: str  # with the space before it, which the model must write too
+
+
+def split(passage: Passage, share: float, longer_suffix: bool = False) -> Split:
+    """`share` of the words form the prefix. A chat row is split into prompt and response."""
+    spans = word_spans(passage.text)
+    if len(spans) < 2:
+        raise UnscorableError("under two words")
+    if passage.prompt is not None:
+        return Split(passage.prompt, passage.text)
+    # The margin keeps 0.29 * 100 from rounding down to 28.
+    exact = share * len(spans)
+    count = int(exact + 1e-9) if longer_suffix else len(spans) - int(len(spans) - exact + 1e-9)
+    end = spans[max(1, min(count, len(spans) - 1)) - 1][1]
+    return Split(passage.text[:end], passage.text[end:].rstrip())
+
+
+def fill(template: str, **values: str) -> str:
+    """In one pass, so that braces in a value, or other braces in the template, stay text."""
+    names = "|".join(values)
+    return re.sub(rf"\{{({names})\}}", lambda found: values[found[1]], template)
+
+
+@dataclass
+class Prompting:
+    """A template is text with its placeholder, or a file of such text."""
+
+    prompt_style: str = "auto"
+    template: PathLike | None = None
+    instruction_template: PathLike | None = None
+
+    def __post_init__(self) -> None:
+        if self.prompt_style not in PROMPT_STYLES:
+            raise unknown("prompt style", self.prompt_style, PROMPT_STYLES)
+        self.template = _template(self.template, "{prefix}", "--template")
+        self.instruction_template = _template(
+            self.instruction_template, "{prompt}", "--instruction-template"
+        )
+
+    def prompt(self, passage: Passage, prefix: str, is_chat_model: bool) -> tuple[str, bool]:
+        """The prompt, and whether it is a user's turn."""
+        if passage.prompt is not None:
+            return fill(str(self.instruction_template or "{prompt}"), prompt=prefix), True
+        template = self.template or (CHAT_TEMPLATE if is_chat_model else "{prefix}")
+        return fill(str(template), prefix=prefix), is_chat_model
+
+
+def _template(given: PathLike | None, placeholder: str, flag: str) -> str | None:
+    if given is None or (isinstance(given, str) and placeholder in given):
+        return given
+    try:
+        text = Path(given).expanduser().read_text("utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise InputError(f"{flag} takes text with {placeholder}, or a UTF-8 file of it") from error
+    if placeholder not in text:
+        raise InputError(f"{flag}: {given} lacks {placeholder}")
+    return text.removesuffix("\n")  # which editors add

@@ -1,0 +1,113 @@
+"""Answers requests for sampled text. Requests with equal settings draw on one pool of samples."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from miaforge.evaluate.generation.outcomes import Sample, as_reply, judged
+from miaforge.evaluate.generation.prompts import Job, Prompting, Split, split
+from miaforge.evaluate.model import Model
+from miaforge.evaluate.requests import (
+    Continuations,
+    Regenerated,
+    Replies,
+    UnscorableError,
+    usable,
+)
+
+Pools = dict[Job, list[Sample]]
+
+
+class Sampler:
+    """For one model. `continued` and `replied` collect what the run will save."""
+
+    def __init__(self, model: Model, prompting: Prompting, seed: int) -> None:
+        self.model, self._prompting, self._seed = model, prompting, seed
+        self.continued: list[tuple[Continuations, str, str, list[Sample]]] = []
+        self.replied: list[tuple[str, list[Sample]]] = []
+
+    @property
+    def _is_chat(self) -> bool:
+        return self.model.is_chat(self._prompting.prompt_style)
+
+    def job(self, request: Continuations | Replies) -> tuple[Job, Split]:
+        if isinstance(request, Replies):
+            job = Job(request.message, self._is_chat, request.max_tokens, request.decoding)
+            return job, Split("", "")
+        parts = self._split(request)
+        prompt, is_turn = self._prompting.prompt(request.passage, parts.prefix, self._is_chat)
+        return Job(prompt, is_turn, request.max_tokens or parts.rest, request.decoding), parts
+
+    def replies(self, requests: Sequence[Replies]) -> list[Any]:
+        jobs = [self.job(request)[0] for request in requests]
+        drawn = self._draw(wanted_counts(jobs, requests), spread=True)
+        pools = {job: [judged(one, job.is_turn) for one in own] for job, own in drawn.items()}
+        self.replied += [(job.prompt, own) for job, own in pools.items()]
+        self.model.outcomes.update(one.outcome for own in pools.values() for one in own)
+        pairs = zip(jobs, requests, strict=True)
+        return [list(map(as_reply, pools[job][: request.count])) for job, request in pairs]
+
+    def continuations(self, requests: Sequence[Continuations]) -> list[Any]:
+        # Smaller counts come first, so that the largest of each pool stays.
+        largest = {one.with_count(0): one for one in requests}
+        largest.update({one.with_count(0): one for one in sorted(requests, key=_count)})
+        pools = self._continue(list(largest.values()))
+        answers: list[Any] = []
+        for request in requests:
+            pool = pools[largest[request.with_count(0)]]
+            try:
+                if isinstance(pool, UnscorableError):
+                    raise pool
+                suffix, samples = pool
+                answers.append(Regenerated(suffix, usable(map(as_reply, samples[: request.count]))))
+            except UnscorableError as reason:
+                answers.append(reason)
+        return answers
+
+    def _continue(self, requests: list[Continuations]) -> dict[Continuations, Any]:
+        """For each request: the true suffix and the judged samples, or why there are none."""
+        pools: dict[Continuations, Any] = {}
+        jobs = {}
+        for request in requests:
+            try:
+                jobs[request] = self.job(request)
+            except UnscorableError as reason:
+                pools[request] = reason
+        drawn = self._draw(wanted_counts([job for job, _ in jobs.values()], list(jobs)))
+        for request, (job, (prefix, rest)) in jobs.items():
+            suffix = rest.strip()
+            # A base model that repeats its prompt has written that, and it is scored.
+            repeated = prefix if job.is_turn and request.passage.prompt is None else ""
+            samples = [judged(one, job.is_turn, repeated, suffix) for one in drawn[job]]
+            pools[request] = suffix, samples
+            self.continued.append((request, job.prompt, suffix, samples[: request.count]))
+            self.model.outcomes.update(one.outcome for one in samples)
+        return pools
+
+    def _draw(self, counts: Mapping[Job, int], spread: bool = False) -> Pools:
+        return self.model.samples(counts, self._seed, self._is_chat, spread)
+
+    def _split(self, request: Continuations) -> Split:
+        passage, share, most = request.passage, request.prefix, request.max_prefix_tokens
+        parts = split(passage, share, request.longer_suffix)
+        while most and passage.prompt is None and len(parts.prefix.encode()) > most:
+            [tokens] = self.model.token_ids([parts.prefix])
+            share *= min(0.99, most / len(tokens))
+            shorter = split(passage, share, request.longer_suffix)
+            if len(tokens) <= most or share * len(passage.text) < 1:
+                break
+            parts = shorter
+        return parts
+
+
+def wanted_counts(
+    jobs: Sequence[Job], requests: Sequence[Continuations | Replies]
+) -> dict[Job, int]:
+    """The most samples that any request wants of each job. Greedy samples are all one."""
+    counts: dict[Job, int] = {}
+    for job, request in zip(jobs, requests, strict=True):
+        counts[job] = max(counts.get(job, 0), request.count if job.decoding.temperature else 1)
+    return counts
+
+
+def _count(request: Continuations) -> int:
+    return request.count
