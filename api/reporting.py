@@ -17,7 +17,7 @@ from miaforge.evaluate.report.page import is_report, write_page
 from miaforge.evaluate.report.reading import own_files
 
 _EXPORT_FILE = "export.json"
-_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, csv.Error, pa.ArrowException)
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, csv.Error)
 
 
 def report(
@@ -42,7 +42,7 @@ def report(
         write_page(contents, file)
     except InputError:
         raise
-    except _MALFORMED as error:
+    except (*_MALFORMED, pa.ArrowException) as error:
         names = " or ".join(str(run.path) for run in opened)
         cause = f"{type(error).__name__}: {first_line(error)}"
         raise InputError(f"{names}: a file is not as miaforge writes it ({cause})") from error

@@ -104,7 +104,7 @@ class Contents:
             return ""
         return (
             f"Of {len(self._targets):,} cells, each one model on one subset, this page shows "
-            "summaries and the clearest. metrics.csv has them all."
+            "summaries and the best. metrics.csv has them all."
         )
 
     @property
@@ -116,7 +116,7 @@ class Contents:
         chosen = [("", own) for own in self._targets]
         if len(chosen) > MOST_PLOTTED:
             chosen = [
-                ("The clearest cell: ", panels.strongest(self._targets, 1)[0]),
+                ("The best cell: ", panels.strongest(self._targets, 1)[0]),
                 ("A typical cell: ", panels.typical(self._targets)),
             ]
         found = [

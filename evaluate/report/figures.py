@@ -35,7 +35,7 @@ def roc_points(sample: Sample) -> tuple[Floats, Floats]:
 def roc(samples: Mapping[str, Sample], control: Sample | None, logarithmic: bool) -> Figure:
     """`samples` come best first. Those beyond the colours are grey."""
     figure, axes = _frame(left=0.6, bottom=1.25, right=0.2)
-    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
+    axes.plot([0, 1], [0, 1], ":", color=INK, linewidth=0.7)
     named = {}
     for at, (attack, sample) in enumerate(samples.items()):
         [line] = axes.plot(*roc_points(sample), color=GREY, linewidth=0.7, zorder=2)

@@ -70,6 +70,12 @@ def judge(results: Sequence[Result]) -> tuple[Family, Family]:
     return targets, controls
 
 
+def strength(result: Result) -> tuple[int, bool, float]:
+    """Orders results by what they show. A mean goes first, since it owes least to luck."""
+    standing = [*STANDINGS, ""].index(result.standing)
+    return -standing, result.subset is None, result.auroc.value if result.auroc.value >= 0 else -1
+
+
 def _against_chance(result: Result, z: float) -> str:
     if math.isnan(result.error):
         return "untested"

@@ -11,7 +11,7 @@ import numpy as np
 
 from miaforge.evaluate.report import figures
 from miaforge.evaluate.report.drawing import Picture
-from miaforge.evaluate.report.judging import STANDINGS
+from miaforge.evaluate.report.judging import STANDINGS, strength
 from miaforge.evaluate.report.reading import Sample, ScoreFile
 from miaforge.evaluate.report.results import Estimate, Result
 from miaforge.evaluate.report.tables import Table
@@ -32,6 +32,10 @@ class Ranking:
     @property
     def best(self) -> Result:
         return self.results[0]
+
+    @property
+    def strength(self) -> tuple[int, bool, float]:
+        return max(map(strength, self.results))
 
     @cached_property
     def scale(self) -> tuple[float, float]:
@@ -74,21 +78,17 @@ def rankings(results: Sequence[Result]) -> list[list[Result]]:
     grouped: dict[tuple[int, str | None, str], list[Result]] = defaultdict(list)
     for one in sorted(results, key=lambda one: one.subset is not None):
         grouped[one.run, one.subset, one.model].append(one)
-    return [sorted(own, key=lambda one: -_strength(one)) for own in grouped.values()]
+    return [sorted(own, key=lambda one: -strength(one)[-1]) for own in grouped.values()]
 
 
 def strongest(cells: Sequence[list[Result]], count: int) -> list[list[Result]]:
     """In their own order. A claim on the first screen always has its table."""
-    order = [*STANDINGS, ""]
-
-    def weakness(at: int) -> tuple[int, float]:
-        return min((order.index(one.standing), -one.lead) for one in cells[at])
-
-    return [cells[at] for at in sorted(sorted(range(len(cells)), key=weakness)[:count])]
+    order = sorted(range(len(cells)), key=lambda at: max(map(strength, cells[at])), reverse=True)
+    return [cells[at] for at in sorted(order[:count])]
 
 
 def typical(cells: Sequence[list[Result]]) -> list[Result]:
-    return sorted(cells, key=lambda own: _strength(own[0]))[len(cells) // 2]
+    return sorted(cells, key=lambda own: strength(own[0])[-1])[len(cells) // 2]
 
 
 def cell_plots(
@@ -139,9 +139,10 @@ def quartiles(title: str, samples: Mapping[str, Sample]) -> Table:
 
 def overview(shown_rankings: Sequence[Ranking]) -> Table:
     """A row for each ranking, which compares models, subsets and runs at a glance."""
-    header = ["Model and rows", "Best attack", "AUROC", "Blind", "Validity"]
+    header = ["Model and rows", "Best attack", "AUROC", "Blind", "Validity", "Reading"]
     best = attrgetter("best.attack", "best.auroc", "best.blind", "best.verdict")
-    return Table("Overview", header, [[one.title, *best(one)] for one in shown_rankings])
+    rows = [[one.title, *best(one), reading(one.best)] for one in shown_rankings]
+    return Table("Overview", header, rows)
 
 
 def all_results(results: Sequence[Result]) -> Table:
@@ -178,7 +179,3 @@ def _table(title: str, results: Sequence[Result], controlled: bool) -> Table:
 def _distributions(samples: Mapping[str, Sample], classes: Sequence[str]) -> Picture:
     words = f"Histograms of the scores of {' and '.join(classes)} under {listed(samples)}."
     return Picture("Score distributions", words, partial(figures.distributions, samples, classes))
-
-
-def _strength(result: Result) -> float:
-    return -1 if math.isnan(result.auroc.value) else result.auroc.value

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from miaforge.core.runs import Run
-from miaforge.evaluate.report.judging import MANY_MISSING, STANDINGS, Family
+from miaforge.evaluate.report.judging import MANY_MISSING, Family, strength
 from miaforge.evaluate.report.results import Result
 from miaforge.evaluate.report.text import counted, listed, printable, shown
 from miaforge.validity.verdict import FEWEST_GROUPS, FEWEST_ROWS
 
 Where = Callable[[Result], str]
 _POWER_Z = 0.8416  # four times in five
+_WEAK = 0.6
 _DOUBTS = {
     "blind": "It is not clearly above a classifier that never sees the model (AUROC {blind}).",
     "matched": "Among rows that the blind classifier scores alike, it is not clearly above chance.",
@@ -75,7 +76,7 @@ def attack_statement(targets: Family, controls: Family, where: Where) -> Stateme
     cautions = [*_reversals(targets, where), *_control(controls, where), *_rows(targets, where)]
     for standing in ("signal", "doubtful", "explained"):
         if found := targets.having(standing):
-            best = max(found, key=targets.floor)
+            best = max(found, key=strength)
             headline = _headline(best, targets)
             return Statement(standing, headline, list(_found(best, targets, where)), cautions)
     tested = targets.having("chance", "reversed")
@@ -104,10 +105,10 @@ def _headline(best: Result, targets: Family) -> str:
         cells = [one for one in targets.results if one.subset is not None]
         everywhere = {(one.run, one.subset, one.model) for one in cells}
         found = {(one.run, one.subset, one.model) for one in cells if one.standing == "signal"}
-        if not found:
-            return "The attacks find a membership signal on average"
-        part = f" in {len(found):,} of {len(everywhere):,} cells" * (len(everywhere) > 1)
-        return f"The attacks find a membership signal{part}"
+        weak = all(one.auroc.value < _WEAK for one in targets.having("signal"))
+        part = f" in {len(found):,} of {len(everywhere):,} cells" if found else " on average"
+        part *= len(everywhere) > 1
+        return f"The attacks find a {'weak ' * weak}membership signal{part}"
     if best.standing == "explained" and "leak" in best.doubts:
         return "No evidence of membership: the benchmark leaks"
     opening = "Above chance" if best.standing == "explained" else "The classes separate"
@@ -115,7 +116,7 @@ def _headline(best: Result, targets: Family) -> str:
 
 
 def _found(best: Result, targets: Family, where: Where) -> Iterator[str]:
-    yield f"The clearest result is {_figure(best, where)}, where 0.5 is chance."
+    yield f"The best result is {_figure(best, where)}, where 0.5 is chance."
     if len(targets.results) > 1:
         floor = math.floor(100 * targets.floor(best)) / 100
         yield f"Even allowing for having picked it from {_tries(targets)}, it is above {floor:.2f}."
@@ -124,10 +125,17 @@ def _found(best: Result, targets: Family, where: Where) -> Iterator[str]:
         control = f" and the control ({figures['control']})" * bool(best.control)
         yield f"It beats the blind baseline ({figures['blind']}){control}."
     yield from (_DOUBTS[doubt].format(**figures) for doubt in best.doubts)
-    if best.standing == "signal" and len(targets.results) > 1:
-        yield f"In all, {len(targets.having('signal')):,} of {len(targets.results):,} results pass."
     if best.standing != "signal":
         yield "So it does not establish that the model remembers its training data."
+        return
+    if len(targets.results) > 1:
+        kinds = Counter("means" if one.subset is None else "results" for one in targets.results)
+        means = sum(one.subset is None for one in targets.having("signal"))
+        passed = {"means": means, "results": len(targets.having("signal")) - means}
+        shares = (f"{passed[kind]:,} of {count:,} {kind}" for kind, count in sorted(kinds.items()))
+        yield f"The same tests are passed by {' and '.join(shares)}."
+    if not best.labels_hold:
+        yield "This takes the file's labels as true for the model."
 
 
 def _figure(result: Result, where: Where) -> str:
@@ -137,7 +145,7 @@ def _figure(result: Result, where: Where) -> str:
 
 
 def _tries(family: Family) -> str:
-    return counted(len(family.results) - len(family.having("untested")), "result")
+    return counted(len(family.results) - len(family.having("untested")), "test")
 
 
 def _reversals(targets: Family, where: Where) -> Iterator[str]:
@@ -171,7 +179,7 @@ def _rows(targets: Family, where: Where) -> Iterator[str]:
             "Its figures describe only the other rows."
         )
     if 0 < (few := sum(one.standing == "untested" for one in cells)) < len(cells):
-        yield f"With {STANDINGS['untested']} to test: {few:,} of {len(cells):,} results."
+        yield f"With too few rows to test: {few:,} of {len(cells):,} results."
 
 
 def failures(runs: Sequence[Run]) -> list[str]:
@@ -192,5 +200,7 @@ def validity(runs: Sequence[Run], results: Sequence[Result]) -> tuple[str, str] 
         return present[0], summary
     tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in present)
     example = f" For example, {printable(subset)}: {summary}" * bool(summary)
-    word = "partly leaky" if counts["leaky"] and len(present) > 1 else present[0]
+    if len(present) == 1:
+        return present[0], f"All {len(verdicts):,} subsets are {present[0]}.{example}"
+    word = "partly leaky" if counts["leaky"] else present[0]
     return word, f"Of {len(verdicts):,} subsets: {tally}.{example}"

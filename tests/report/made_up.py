@@ -34,8 +34,8 @@ def example(**fields):
 
 def hostile_run(folder):
     everything, cells = " ".join(HOSTILE), []
-    for at, name in enumerate(HOSTILE):
-        one = cell(2, rows=60, attacks=len(HOSTILE), seed=at, subset=name, model=HOSTILE[at % 2])
+    for at, name in enumerate(HOSTILE[2:]):
+        one = cell(2, rows=60, attacks=len(HOSTILE), seed=at, subset=name, model=HOSTILE[0])
         one.scores = dict(zip(HOSTILE, one.scores.values(), strict=True))
         cells.append(one)
     cells[0].verdict = HOSTILE[0]
@@ -53,6 +53,6 @@ def hostile_run(folder):
         data=everything,
         options={everything: everything},
         validity={name: {"summary": everything} for name in HOSTILE},
-        factors={name: {"domain": name, "bin_low": at} for at, name in enumerate(HOSTILE)},
+        factors={name: {"domain": name} for name in HOSTILE[4:]},
         study={"name": everything, "cells": len(cells), "failed": failed},
     )

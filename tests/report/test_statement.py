@@ -76,7 +76,7 @@ def test_a_real_signal_is_stated_with_its_baselines(stated):
     control = cell(seed=1, model="base", labels_hold="control")
     statement = stated(cell(1.5), control)
     assert statement.standing == "signal" and not statement.cautions
-    assert "picked it from 3 results" in statement.sentences[1]
+    assert "picked it from 3 tests" in statement.sentences[1]
     assert "blind baseline" in statement.sentences[2] and "control" in statement.sentences[2]
 
 
@@ -88,7 +88,7 @@ def test_noise_is_no_evidence_and_no_acquittal(stated):
 
 def test_a_weak_signal_shows_in_the_mean_of_many_subsets(stated):
     cells = [cell(0.12, rows=200, attacks=1, seed=at, subset=f"s{at}") for at in range(150)]
-    assert stated(*cells).headline == "The attacks find a membership signal on average"
+    assert stated(*cells).headline == "The attacks find a weak membership signal on average"
 
 
 def test_revision_pairs_keep_the_power_of_their_pairing(stated):
