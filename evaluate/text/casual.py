@@ -1,65 +1,45 @@
-"""NLTK's `casual_tokenize`, several times as fast and in linear time.
+"""NLTK's `casual_tokenize`, many times as fast and in linear time.
 
-A text is cut where no token can cross, and NLTK sees only the chunks that are new and not plain.
-The tokens are NLTK's, except that none is longer than `LONGEST_TOKEN` characters.
+A compiled scanner reads the everyday tokens, and NLTK's own pattern each doubtful one. The tokens
+are NLTK's, except that none is longer than `LONGEST_TOKEN` characters.
 """
 
-import re
 from collections.abc import Callable
-from functools import cache, lru_cache
-from itertools import chain
 from typing import Any
 
-LONGEST_TOKEN = 1000  # NLTK's pattern is quadratic in how far it may look
+from nltk.tokenize.casual import ENT_RE, HANG_RE, TweetTokenizer, _replace_html_entities
 
-# To NLTK, the separators U+001C to U+001F are not spaces.
-_SOLID = r"[\S\x1c-\x1f]"
-# Only ellipses and phone numbers hold spaces. Digits too new for `re` are all beyond U+FFFF.
-_DIAL = r"\d*.()\-\U00010000-\U0010ffff"
-_CHUNK = re.compile(rf"{_SOLID}++(?:(?<=[{_DIAL}])[^\S\r\n\x1c-\x1f]++(?=[{_DIAL}]){_SOLID}++)*+")
-_LETTERS = "[A-Za-zÀ-ÖØ-öø-ɏΑ-Ρα-ωЀ-џ가-힣]++"
-_PLAIN = re.compile(rf"([(\"“‘]?)({_LETTERS}(?:['-]{_LETTERS})*+)([)\"”’]?)([.,!?]?)")
+from miaforge.evaluate.text.scanner import (
+    LONGEST_TOKEN,
+    as_text,
+    code_points,
+    kind_table,
+    prepare,
+    scan,
+)
 
-
-@cache
-def _nltk() -> Any:
-    from nltk.tokenize import casual  # takes a second or more
-
-    return casual
+_TOKEN = TweetTokenizer().PHONE_WORD_RE
 
 
 def casual_tokens(text: str) -> list[str]:
     if "&" in text:
-        text = _nltk()._replace_html_entities(text)
-    chunks = _CHUNK.findall(text)
-    return list(chain.from_iterable(map(_chunk_tokens, chunks)))
-
-
-@lru_cache(maxsize=1 << 16)
-def _chunk_tokens(chunk: str) -> tuple[str, ...]:
-    if len(chunk) <= LONGEST_TOKEN and (plain := _PLAIN.fullmatch(chunk)):
-        return tuple(filter(None, plain.groups()))
-    chunk = _nltk().HANG_RE.sub(_first_three, chunk)
-    pattern = _nltk().TweetTokenizer().PHONE_WORD_RE
-    tokens, at = [], 0
-    while len(chunk) - at > LONGEST_TOKEN:
-        token = pattern.search(chunk, at, at + LONGEST_TOKEN)
-        tokens += [token[0]] if token else []
-        at = token.end() if token else at + LONGEST_TOKEN
-    return (*tokens, *pattern.findall(chunk, at))
-
-
-def _first_three(run: re.Match[str]) -> str:
-    return run[0][:3]
+        text = _replace_html_entities(text)
+    codes, kinds, out = prepare(code_points(text), kind_table())
+    start, size = scan(codes, kinds, 0, 0, out, 0)
+    shortened = as_text(codes) if start >= 0 else ""
+    while start >= 0:
+        # The window bounds the time, so that no clock decides a result.
+        end = _TOKEN.match(shortened, start, start + LONGEST_TOKEN, timeout=None).end()
+        start, size = scan(codes, kinds, start, end, out, size)
+    return as_text(out[: size - 1]).split("\n") if size else []
 
 
 def casual_spans(text: str) -> list[tuple[int, int]]:
     """Where each token came from: NLTK decodes entities and shortens runs before it splits."""
     tokens = casual_tokens(text)
     origins = [(at, at + 1) for at in range(len(text))]
-    decode = _nltk()._replace_html_entities
-    text = _rewrite(text, origins, _nltk().ENT_RE, lambda entity: decode(entity[0]))
-    text = _rewrite(text, origins, _nltk().HANG_RE, _first_three)
+    text = _rewrite(text, origins, ENT_RE, lambda entity: _replace_html_entities(entity[0]))
+    text = _rewrite(text, origins, HANG_RE, lambda run: run[0][:3])
     spans, end = [], 0
     for token in tokens:
         start = text.index(token, end)

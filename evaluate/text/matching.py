@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from miaforge.evaluate.text.automaton import Integers, Symbols, covered_shares, match
+from miaforge.evaluate.text.scanner import code_points
 from miaforge.evaluate.text.words import casual_word_spans, casual_words, split_words
 
 Shares = NDArray[np.float64]
@@ -79,17 +80,12 @@ class Overlaps:
 
     @cached_property
     def _longest_characters(self) -> Integers:
-        suffix, samples = _code_points(self._suffix), _code_points("".join(self._samples))
+        suffix, samples = code_points(self._suffix), code_points("".join(self._samples))
         return match(suffix, samples, _bounds(self._samples), False)[0]
 
 
 def _bounds(rows: Iterable[Sized]) -> Integers:
     return np.fromiter(accumulate(map(len, rows), initial=0), np.int64)
-
-
-def _code_points(text: str) -> Symbols:
-    # Writable like the words' arrays, so that numba compiles one version.
-    return np.frombuffer(bytearray(text, "utf-32-le", "surrogatepass"), np.int32)
 
 
 @lru_cache(maxsize=8)

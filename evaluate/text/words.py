@@ -1,10 +1,10 @@
 """Words of a text. Where a script has no spaces, each character with its marks is a word."""
 
 import re
+from functools import cache
+from types import ModuleType
 
 import regex
-
-from miaforge.evaluate.text.casual import casual_spans, casual_tokens
 
 _UNSPACED = (
     "\u0e00-\u0fff"  # Thai, Lao, Tibetan
@@ -20,6 +20,13 @@ _CHARACTER = rf"[{_UNSPACED}][\p{{M}}\uff9e\uff9f]*"
 _AROUND_CHARACTERS = regex.compile(f"({_CHARACTER})")
 _WORD = regex.compile(rf"{_CHARACTER}|[^\s\x1c-\x1f{_UNSPACED}]+")  # spaces as in str.split
 _ANY_UNSPACED = re.compile(f"[{_UNSPACED}]")
+
+
+@cache
+def _casual() -> ModuleType:
+    from miaforge.evaluate.text import casual  # NLTK and numba take over a second
+
+    return casual
 
 
 def _is_spaced(text: str) -> bool:
@@ -38,9 +45,10 @@ def split_words(text: str) -> list[str]:
 
 def casual_words(text: str) -> list[str]:
     """The tokens of NLTK's `casual_tokenize`, case kept."""
+    casual_tokens = _casual().casual_tokens
     if _is_spaced(text):
-        return casual_tokens(text)
-    words = []
+        return list(casual_tokens(text))
+    words: list[str] = []
     for index, piece in enumerate(_AROUND_CHARACTERS.split(text)):
         if piece:
             words += [piece] if index % 2 else casual_tokens(piece)
@@ -51,7 +59,7 @@ def casual_word_spans(text: str) -> list[tuple[int, int]]:
     """The characters that each of `casual_words` stands for."""
     spans, at = [], 0
     for index, piece in enumerate(_AROUND_CHARACTERS.split(text)):
-        inner = [(0, len(piece))] if index % 2 else casual_spans(piece)
+        inner = [(0, len(piece))] if index % 2 else _casual().casual_spans(piece)
         spans += [(at + start, at + end) for start, end in inner]
         at += len(piece)
     return spans

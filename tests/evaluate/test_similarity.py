@@ -10,8 +10,9 @@ from nltk.tokenize import casual_tokenize
 from bench import baseline_overlap as plain
 from miaforge.core.records import read_records
 from miaforge.core.sources import find_sources
-from miaforge.evaluate.text.casual import LONGEST_TOKEN, casual_tokens
+from miaforge.evaluate.text.casual import casual_tokens
 from miaforge.evaluate.text.matching import compare, rouge1_recall
+from miaforge.evaluate.text.scanner import LONGEST_TOKEN
 from miaforge.evaluate.text.words import casual_word_spans, casual_words, split_words, word_spans
 
 # What NLTK's rules turn on: entities, emoticons, addresses, phone numbers, ellipses and emoji.
@@ -19,6 +20,7 @@ FRAGMENTS = [
     *" \t\n\r\x1c\x85\xa0\u3000.,:;!?'\"()<>-_*+/@#&=’“dDpo8013éЖ한\u0301\u200d\ud800٣",
     *("  ", "     ", ". .", "....", "555", " 1234", "(555) ", "the", "don't", "com", "http://"),
     *("&amp;", "&nbsp;", "&#46;", "&none;", "&#x81;", "👍", "🏽", "🇫🇷", "\U00011f50"),
+    *(":@", "ab.com", "a@b.co", "HTTPS:", "D", "O", "]", "\\", "ſ", "²", "123"),
 ]
 tricky = st.lists(st.sampled_from(FRAGMENTS), max_size=14).map("".join)
 repetitive = st.lists(st.sampled_from(["a ", "b ", "a", ", ", "\ud83d", "\ude00"]), max_size=40)
