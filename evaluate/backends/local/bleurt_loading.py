@@ -87,11 +87,12 @@ def _stock_config(stored: dict[str, Any]) -> tuple[Any, dict[str, str]]:
     """The configuration of the same network, and the patterns that rename its weights."""
     defaults = BertConfig()
     fields = {name: stored.get(name, getattr(defaults, name)) for name in _PORT_FIELDS}
+    fields["num_labels"] = 1
     if (size := stored.get("embedding_size")) is None:
-        return BertConfig(**fields, num_labels=1), {r"^bleurt\.": "bert."}
+        return BertConfig(**fields), {r"^bleurt\.": "bert."}
     fields |= {"input_embedding_size": size, "bos_token_id": None, "eos_token_id": None}
     renamed = {r"^bleurt\.": "rembert.", "embedding_projection": "embedding_hidden_mapping_in"}
-    return RemBertConfig(**fields, num_labels=1), renamed
+    return RemBertConfig(**fields), renamed
 
 
 def _sentencepiece_format(file: Path) -> PairFormat:
