@@ -65,7 +65,11 @@ class Head:
     def rows_at_once(self) -> int:
         if self.own_forward:
             return max(1, _WHOLE_ROW_LOGITS // len(self.layer.weight))
-        return (_GPU_TILE if self.layer.weight.is_cuda else _CPU_TILE)[0]
+        return self._tile[0]
+
+    @property
+    def _tile(self) -> tuple[int, int]:
+        return _GPU_TILE if self.layer.weight.is_cuda else _CPU_TILE
 
     def logits(self, hidden: Tensor) -> Iterator[Tensor]:
         """Logits in float32 or better, for consecutive stretches of the vocabulary."""
@@ -78,12 +82,29 @@ class Head:
             return
         weight, bias = self.layer.weight, self.layer.bias
         hidden = hidden.to(weight.device)
-        width = (_GPU_TILE if weight.is_cuda else _CPU_TILE)[1]
+        width = self._tile[1]
         for first in range(0, len(weight), width):
             part = slice(first, first + width)
             yield self._product(hidden, weight[part], None if bias is None else bias[part]).to(
                 dtype
             )
+
+    def fill(self, logits: Tensor, hidden: Tensor) -> None:
+        """Write whole rows of logits, and minus infinity in any columns that are left."""
+        weight, size = self.layer.weight, self.rows_at_once
+        is_plain = self._product is torch_product and weight.dtype == logits.dtype
+        in_place = is_plain and not self.own_forward and self.layer.bias is None
+        for rows, target in zip(hidden.split(size), logits.split(size), strict=True):
+            first = 0
+            for tile in weight.split(self._tile[1]) if in_place else self.logits(rows):
+                if in_place:  # spares a copy, which is 5% of a small model's output layer
+                    width = len(tile)
+                    torch.mm(rows.to(tile.device), tile.T, out=target[:, first : first + width])
+                else:
+                    width = tile.shape[1]
+                    target[:, first : first + width] = tile
+                first += width
+            target[:, first:] = -math.inf
 
     def _sums(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         sums: list[Tensor] = []

@@ -172,6 +172,13 @@ def _evaluating(model: Any) -> Iterator[None]:
             parameter.requires_grad_(True)
 
 
+def large_buffer(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Left unset. NumPy asks Linux for huge pages, which are five times as fast to first touch."""
+    if device.type != "cpu":
+        return torch.empty(shape, dtype=dtype, device=device)
+    return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
+
+
 def is_out_of_memory(error: Exception) -> bool:
     # The CPU's allocator raises a plain RuntimeError.
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(

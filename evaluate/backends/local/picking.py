@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from miaforge.evaluate.backends.local.head import Head
+from miaforge.evaluate.backends.local.network import large_buffer
 from miaforge.evaluate.requests import Decoding
 
 NOT_FINITE = -1  # in place of a token
@@ -31,16 +32,15 @@ class Picker:
 
     def __init__(self, head: Head, decoding: Decoding, rows: int) -> None:
         self._head, self._decoding = head, decoding
-        weight = head.layer.weight
-        self.device = head.device
-        self._size = len(weight)
+        self.device, self._size = head.device, len(head.layer.weight)
         width = -(-self._size // _BLOCK) * _BLOCK
-        self._weights = torch.empty(rows, width, dtype=torch.float32, device=self.device)
+        self._weights = large_buffer((rows, width), torch.float32, self.device)
         self._chunk = max(1, _LOGITS_AT_ONCE.get(self.device.type, 1 << 19) // width)
 
     def __call__(self, hidden: Tensor, rows: Tensor, seeds: Tensor, step: int) -> Tensor:
         """A token for each seed, from the distribution of its row of `hidden`."""
-        logits = self._logits(hidden)
+        logits = self._weights[: len(hidden)]
+        self._head.fill(logits, hidden)
         if not self._decoding.temperature:
             top, tokens = logits.max(1)
             return tokens.where(top.isfinite(), NOT_FINITE)[rows]
@@ -48,17 +48,6 @@ class Picker:
         totals = masses.sum(1)
         tokens = self._draw(rows, masses, totals * self._decoding.top_p, _mix(seeds), step)
         return tokens.where(totals.isfinite(), NOT_FINITE)
-
-    def _logits(self, hidden: Tensor) -> Tensor:
-        logits = self._weights[: len(hidden)]
-        size = self._head.rows_at_once
-        for some, target in zip(hidden.split(size), logits.split(size), strict=True):
-            first = 0
-            for tile in self._head.logits(some):
-                target[:, first : first + tile.shape[1]] = tile
-                first += tile.shape[1]
-            target[:, first:] = -math.inf
-        return logits
 
     def _weigh(self, logits: Tensor) -> Tensor:
         """Turn logits into unnormalised probabilities in place, and return each block's sum."""
@@ -84,13 +73,18 @@ class Picker:
             if self._decoding.top_p >= 1:
                 break
             floors = inside.gather(1, offset[:, None])
+            # No likelier token is in a block that is lighter than this token: that settles most.
+            bounds = (masses * (masses >= floors)).sum(1) - floors[:, 0]
+            waiting, rows, floors, limits, keys = _where(
+                bounds >= limits, waiting, rows, floors, limits, keys
+            )
             masses = self._masses_above(rows, floors)
             likelier = masses.sum(1)
-            again = ((likelier >= limits) & (likelier > 0)).nonzero()[:, 0]
-            if not len(again):
+            waiting, rows, floors, limits, keys, masses = _where(
+                (likelier >= limits) & (likelier > 0), waiting, rows, floors, limits, keys, masses
+            )
+            if not len(waiting):
                 break
-            state = waiting, rows, masses, floors, limits, keys
-            waiting, rows, masses, floors, limits, keys = (part[again] for part in state)
         return tokens
 
     def _masses_above(self, rows: Tensor, floors: Tensor) -> Tensor:
@@ -103,8 +97,14 @@ class Picker:
         return torch.cat(sums)
 
 
+def _where(mask: Tensor, *parts: Tensor) -> list[Tensor]:
+    """The parts' rows where `mask` holds. A GPU is waited for once."""
+    places = mask.nonzero()[:, 0]
+    return [part[places] for part in parts]
+
+
 def _block_sums(weights: Tensor) -> Tensor:
-    return weights.view(len(weights), -1, _BLOCK).sum(2)
+    return weights.unflatten(1, (-1, _BLOCK)).sum(2)
 
 
 def _clocks(keys: Tensor, first: int, size: int) -> Tensor:

@@ -15,7 +15,8 @@ from miaforge.evaluate.backends.local.head import hidden_states
 from miaforge.evaluate.backends.local.loading import release_memory, room_on
 from miaforge.evaluate.backends.local.network import Network, is_out_of_memory
 from miaforge.evaluate.backends.local.picking import NOT_FINITE, Picker
-from miaforge.evaluate.backends.local.stepping import OnePrompt, SharedPrompts, Step, Stepper
+from miaforge.evaluate.backends.local.shared_prompts import SharedPrompts
+from miaforge.evaluate.backends.local.stepping import OnePrompt, Step, Stepper
 from miaforge.evaluate.sharing import Ids
 
 Sample = tuple[Draw, int, list[int]]
@@ -34,7 +35,9 @@ class Sampler:
         self._network, self._budget, self._slack = network, token_budget, slack
         self._rows = min(token_budget, _ROWS.get(network.device.type, _ROWS["cpu"]))
         config = network.model.config.get_text_config()
-        layers, width = (getattr(config, key, 0) for key in ("num_hidden_layers", "hidden_size"))
+        sizes = "num_hidden_layers", "hidden_size", "num_attention_heads"
+        layers, width, heads = (getattr(config, size, 0) for size in sizes)
+        self._score_bytes = 16 * heads  # a layer's attention weights for a key, and their copies
         self._token_bytes = 8 * layers * width  # a guess, until the probe has seen the keys
         self.reach = self._shared_reach()
 
@@ -85,13 +88,16 @@ class Sampler:
         is_shared = self._can_share(first)
         own_tokens = first.max_tokens + (0 if is_shared else len(first.prompt))
         row_bytes = own_tokens * self._token_bytes + 4 * self._network.vocabulary_size
+        most = self._rows
+        if not (is_shared or self._can_cache):
+            most = min(most, self._budget // own_tokens)
         cohort: list[_Part] = []
         rows = longest = 0
         while waiting and (is_shared or not cohort):
             draw, indexes = waiting[-1]
             longest = max(longest, len(draw.prompt))
             free = room - (len(cohort) + 1) * longest * self._token_bytes
-            fitting = max(1, min(self._rows, free // row_bytes)) - rows
+            fitting = max(1, min(most, free // (row_bytes + longest * self._score_bytes))) - rows
             if len(indexes) > fitting:
                 if not cohort:
                     cohort.append(_Part(draw, indexes[:fitting]))
@@ -168,8 +174,9 @@ class Sampler:
         try:
             stepper = make()
             stepper.start()
-            for number, tokens in enumerate(endings.T):
-                found = stepper.step(Step(samples, samples, samples // (1 + (not number)), tokens))
+            parents = samples // 2
+            for tokens in endings.T:
+                found, parents = stepper.step(Step(samples, samples, parents, tokens)), samples
             texts = (np.concatenate([prompts[n // 2], endings[n]]) for n in samples)
             ends = [hidden_states(network.model, network.tensor(ids)[None])[:, -1] for ids in texts]
         except Exception:  # unusual architectures fail in ways of their own

@@ -1,0 +1,109 @@
+"""Fifty samples a text on the CPU, beside `model.generate`, the matrix limit and vLLM."""
+
+import sys
+import time
+from contextlib import closing
+from importlib.util import find_spec
+
+import numpy as np
+import torch
+
+from bench.baseline import Plain
+from bench.scoring import best_matrix_rate, pile_texts
+from miaforge.evaluate.backends.base import Draw
+from miaforge.evaluate.backends.local.backend import TransformersBackend
+from miaforge.evaluate.backends.vllm import VllmBackend
+from miaforge.evaluate.checkpoints import resolve
+from miaforge.evaluate.encoding import Encoder
+from miaforge.evaluate.requests import Decoding
+from miaforge.evaluate.settings import Compute, Reading
+
+MODEL = "EleutherAI/pythia-70m"
+WORDS, SAMPLES, TOP_P = 64, 50, 0.95
+TEXTS = 8
+
+
+def halves(encoder, texts):
+    """The first half of each text is the prompt, and the second sets the samples' length."""
+    stops = (encoder.tokenizer.eos_token_id,)
+    for number, words in enumerate(map(str.split, texts)):
+        first, second = " ".join(words[: WORDS // 2]), " ".join(["", *words[WORDS // 2 :]])
+        prompt, suffix = encoder.ids([first, second])
+        ids, seed = np.array(prompt, np.int32), number * SAMPLES
+        yield Draw(ids, len(suffix), Decoding(top_p=TOP_P), seed, range(SAMPLES), stops)
+
+
+def plain_samples(model, draws):
+    """One `generate` call for each text, as paper code makes it. Padding is left out."""
+    for draw in draws:
+        ids, [stop] = torch.tensor(draw.prompt, dtype=torch.long)[None], draw.stops
+        output = model.generate(
+            ids,
+            attention_mask=torch.ones_like(ids),
+            do_sample=True,
+            top_p=TOP_P,
+            top_k=0,
+            max_new_tokens=draw.max_tokens,
+            num_return_sequences=len(draw.indexes),
+            pad_token_id=stop,
+        )
+        for index, row in enumerate(output[:, ids.shape[1] :].tolist()):
+            yield draw, index, row[: row.index(stop)] if stop in row else row
+
+
+def timed(sample, draws):
+    """Seconds, and the samples."""
+    list(sample([Draw(draws[0].prompt[:4], 3, draws[0].decoding, 0, range(2), draws[0].stops)]))
+    start = time.perf_counter()
+    samples = list(sample(draws))
+    return time.perf_counter() - start, samples
+
+
+def matrix_work(model, samples):
+    """The least possible: each prompt once, then each distinct beginning of its samples once."""
+    head = model.get_output_embeddings().weight.numel()
+    body = model.num_parameters() - model.get_input_embeddings().weight.numel() - head
+    per_position = 2 * model.config.hidden_size * model.config.num_hidden_layers
+    prompts = {draw: len(draw.prompt) for draw, _, _ in samples}
+    beginnings = {
+        (draw, tuple(ids[:size]))
+        for draw, _, ids in samples
+        for size in range(1, min(len(ids) + 1, draw.max_tokens))
+    }
+    prefill = sum(head + n * body + per_position * n * n / 2 for n in prompts.values())
+    steps = sum(head + body + per_position * (prompts[d] + len(ids)) for d, ids in beginnings)
+    return 2 * (prefill + steps)
+
+
+def main(count=TEXTS):
+    rate = best_matrix_rate()
+    print(f"Best float32 product: {rate / 1e9:.0f} GFLOP/s on {torch.get_num_threads()} threads")
+    checkpoint, model = resolve(MODEL), Plain(MODEL).model
+    encoder = Encoder(checkpoint, Reading())
+    draws = list(halves(encoder, pile_texts(WORDS, count, skip=700)))
+    print(f"{MODEL}, {count} texts of {WORDS} words, {SAMPLES} samples each, top-p {TOP_P}")
+
+    def report(name, sample, plain_speed=None):
+        seconds, samples = timed(sample, draws)
+        speed = sum(len(ids) for _, _, ids in samples) / seconds
+        share = matrix_work(model, samples) / seconds / rate
+        ratio = f", {speed / plain_speed:.2f}x generate" if plain_speed else ""
+        print(f"{name}: {speed:,.0f} tokens/s, {share:.0%} of the limit{ratio}", flush=True)
+        return speed
+
+    torch.manual_seed(0)
+    plain_speed = report("model.generate", lambda some: plain_samples(model, some))
+    with closing(TransformersBackend(checkpoint, Compute("cpu"), encoder, False)) as backend:
+        report(f"miaforge ({backend.facts['kernel']} kernel)", backend.sample, plain_speed)
+    if not find_spec("vllm"):
+        print("vLLM is not installed here; .ci/install-vllm makes an environment that has it")
+        return
+    with closing(VllmBackend(checkpoint, Compute(), encoder, False)) as backend:
+        name = f"vLLM ({backend.facts['device']})"
+        # On the CPU it is nearly as slow as `generate`, and half of the texts fill its batch.
+        draws = draws[: max(1, count // 2)] if backend.facts["device"] == "cpu" else draws
+        report(name, backend.sample, plain_speed)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

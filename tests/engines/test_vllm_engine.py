@@ -1,0 +1,192 @@
+"""The vLLM backend against transformers. Tests that start the engine need .ci/install-vllm."""
+
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+from importlib.util import find_spec
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from tiny import paragraphs
+from transformers import LlamaConfig
+
+from miaforge.core.errors import InputError
+from miaforge.evaluate.backends import vllm, vllm_engine
+from miaforge.evaluate.backends.base import Draw
+from miaforge.evaluate.backends.local import loading
+from miaforge.evaluate.backends.local.backend import TransformersBackend
+from miaforge.evaluate.backends.local.placement import place
+from miaforge.evaluate.checkpoints import Checkpoint, resolve
+from miaforge.evaluate.encoding import Encoder
+from miaforge.evaluate.requests import Decoding
+from miaforge.evaluate.settings import Compute, Reading
+from miaforge.evaluate.sharing import Pass, Plan
+
+MODEL, CONTEXT = "EleutherAI/pythia-70m", 96
+GREEDY = Decoding(temperature=0)
+ANY = Checkpoint("any", "any", "0")
+needs_vllm = pytest.mark.skipif(not find_spec("vllm"), reason="needs vLLM")
+
+
+@pytest.fixture(scope="module")
+def engines():
+    checkpoint = resolve(MODEL)
+    encoder = Encoder(checkpoint, Reading(max_tokens=CONTEXT))
+    arguments = checkpoint, Compute(), encoder, False
+    texts = [np.array(ids[:CONTEXT], np.int32) for ids in encoder.ids(paragraphs(60)[::17][:12])]
+    with (
+        closing(vllm.VllmBackend(*arguments)) as one,
+        closing(TransformersBackend(*arguments)) as b,
+    ):
+        yield SimpleNamespace(vllm=one, transformers=b, texts=texts)
+
+
+def samples(backend, *draws):
+    found = {(draws.index(draw), index): ids for draw, index, ids in backend.sample(draws)}
+    return [found[key] for key in sorted(found)]
+
+
+@needs_vllm
+def test_log_probabilities_agree_with_transformers(engines):
+    passes = [Pass(ids, 1 + 3 * (n % 2), [n]) for n, ids in enumerate(engines.texts)]
+    assert {len(one.ids) == CONTEXT for one in passes} == {True, False}
+    found, expected = (dict(b.predict(Plan(passes))) for b in (engines.vllm, engines.transformers))
+    assert all(found[one].shape == (one.predictions, 1) for one in passes)
+    errors = [found[one][:, 0] - expected[one][:, 0] for one in passes]
+    per_token, per_text = max(abs(e).max() for e in errors), max(abs(e.mean()) for e in errors)
+    print(f"at most {per_token:.1e} apart for a token, and {per_text:.1e} for a text's mean")
+    assert per_token < 0.02 and per_text < 1e-3
+    assert engines.vllm.facts["dtype"] == "float32"
+
+
+@needs_vllm
+def test_greedy_text_equals_transformers(engines):
+    draws = [Draw(ids[:30], 16, GREEDY, 0, [0, 2], ()) for ids in engines.texts]
+    draws.append(Draw(max(engines.texts, key=len)[:-4], 4, GREEDY, 0, [0], ()))  # fills the context
+    assert samples(engines.vllm, *draws) == samples(engines.transformers, *draws)
+
+
+@needs_vllm
+def test_samples_are_seeded_extended_and_stopped(engines):
+    draw = Draw(engines.texts[0][:20], 8, Decoding(top_p=0.95), 40, range(6), ())
+    abandoned = engines.vllm.sample([replace(draw, max_tokens=n) for n in (1, 50)])
+    next(abandoned)
+    abandoned.close()
+    whole = samples(engines.vllm, draw)
+    assert len(set(map(tuple, whole))) == 6 and {len(ids) for ids in whole} == {8}
+    assert samples(engines.vllm, replace(draw, seed=42, indexes=[2, 3])) == whole[4:]
+    for stop in (whole[0][0], whole[0][4], whole[0][7]):
+        cut = samples(engines.vllm, replace(draw, indexes=[0], stops=(stop,)))
+        assert cut == [whole[0][: whole[0].index(stop)]]
+    assert samples(engines.vllm, replace(draw, max_tokens=0)) == [[]] * 6
+
+
+@needs_vllm
+@pytest.mark.parametrize("decoding", [Decoding(top_k=3), Decoding(top_p=0.4), Decoding(0.5, 0.9)])
+def test_both_backends_cut_the_distribution_alike(engines, decoding):
+    draw = Draw(engines.texts[1][:4], 1, decoding, 0, range(200), ())
+    found = samples(engines.vllm, draw)
+    allowed = samples(engines.transformers, replace(draw, indexes=range(2000)))
+    assert all(ids in allowed for ids in found)
+    assert max(abs(found.count(ids) / 200 - allowed.count(ids) / 2000) for ids in found) < 0.12
+
+
+@needs_vllm
+def test_what_vllm_cannot_answer_is_refused(engines):
+    with pytest.raises(InputError, match="no gradients"):
+        engines.vllm.gradient_norms([], 2)
+    with pytest.raises(InputError, match="no whole distributions"):
+        engines.vllm.divergences([], engines.vllm)
+    with pytest.raises(InputError, match="temperature"):
+        samples(engines.vllm, Draw(engines.texts[0][:9], 4, Decoding(0.001), 0, [0], ()))
+
+
+_SCRIPT = """
+import os, sys, numpy as np, psutil
+from miaforge.evaluate.backends import base, vllm
+from miaforge.evaluate import checkpoints, encoding, requests, settings
+print("started")
+checkpoint, preloaded = checkpoints.resolve(sys.argv[1]), os.environ.get("LD_PRELOAD")
+encoder = encoding.Encoder(checkpoint, settings.Reading())
+backend = vllm.VllmBackend(checkpoint, settings.Compute(), encoder, False)
+draw = base.Draw(np.arange(2, 9, dtype=np.int32), 5, requests.Decoding(), 0, [0], ())
+print([len(ids) for _, _, ids in backend.sample([draw])])
+workers = [p for p in psutil.Process().children(True) if p.name().startswith("VLLM")]
+backend.close()
+alive = psutil.wait_procs(workers, 10)[1]
+print(bool(workers), alive, preloaded == os.environ.get("LD_PRELOAD"))
+"""
+
+
+@needs_vllm
+def test_a_script_needs_no_main_guard_and_closing_ends_the_workers(tmp_path):
+    (tmp_path / "script.py").write_text(_SCRIPT)
+    command = [sys.executable, tmp_path / "script.py", MODEL]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.stdout.splitlines() == ["started", "[5]", "True [] True"], done.stderr
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "dtype", "message"),
+    [
+        (replace(ANY, model=object()), "auto", "a model in memory"),
+        (replace(ANY, base=ANY), "auto", "PEFT adapter"),
+        (ANY, "float64", "no --dtype float64"),
+        (ANY, "auto", r"pip install 'miaforge\[vllm\]'"),
+    ],
+)
+def test_refusals_come_before_any_start(monkeypatch, checkpoint, dtype, message):
+    monkeypatch.setattr(vllm_engine, "find_spec", lambda _: None)
+    with pytest.raises(InputError, match=message):
+        vllm.VllmBackend(checkpoint, Compute(dtype=dtype), SimpleNamespace(limit=9), False)
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    """Pretend that there are four GPUs of some size."""
+
+    def pretend(gigabytes):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (gigabytes * 1e9,) * 2)
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "GPU")
+
+    return pretend
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "options", "dtype", "count"),
+    [
+        (80, {}, "float32", 1),
+        (24, {}, "float32", 2),
+        (12, {}, "float32", 4),  # three would hold it, but do not divide its heads
+        (6, {}, "bfloat16", 4),
+        (24, {"tensor_parallel": 1}, "bfloat16", 1),
+        (24, {"device": "cuda:2"}, "bfloat16", 1),
+        (24, {"dtype": "float16"}, "float16", 1),
+        (24, {"device": "cpu"}, "float32", 0),
+    ],
+)
+def test_placement_of_seven_billion_parameters(tmp_path, gpus, gigabytes, options, dtype, count):
+    LlamaConfig(dtype="bfloat16").save_pretrained(tmp_path)
+    compute = Compute(**options)
+    gpus(gigabytes)
+    loader = loading.Loader(resolve(tmp_path), compute.device, False)
+    with pytest.raises(InputError, match="--tensor-parallel 8 needs"):
+        place(loader, replace(compute, tensor_parallel=8))
+    placement = place(loader, compute)
+    assert (placement.dtype, len(placement.gpus)) == (dtype, count)
+
+
+def test_only_a_gpu_build_with_a_gpu_is_preferred(monkeypatch, gpus):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert not vllm.preferred_for_sampling("auto")
+    monkeypatch.setattr(vllm, "version", lambda _: "0.36.0")
+    assert not vllm.preferred_for_sampling("auto")
+    gpus(80)
+    assert vllm.preferred_for_sampling("auto") and not vllm.preferred_for_sampling("cpu")
+    monkeypatch.setattr(vllm, "version", lambda _: "0.36.0+cpu")
+    assert not vllm.preferred_for_sampling("auto")
