@@ -14,11 +14,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from miaforge.core.console import progress
+from miaforge.core.console import notify, progress
+from miaforge.core.errors import first_line
 from miaforge.core.options import PathLike
 from miaforge.core.output import Output
 from miaforge.core.runs import (
     EXAMPLES_FILE,
+    REPORT_FILE,
     RUN_FILE,
     SCORE_SCHEMA,
     SCORES_FILE,
@@ -55,9 +57,9 @@ def write_run(
             if helper := getattr(session.lineup, role):
                 models.append({"role": role, **helper.describe()})
         scope = data.labels_hold_for
-        folder.commit(
+        finish_run(
+            folder,
             {
-                "miaforge_version": version("miaforge"),
                 "data": data.name,
                 "labels_hold_for": scope and scope.model_dump(),
                 **identity,
@@ -71,11 +73,34 @@ def write_run(
                     if subset.validation.any()
                 },
                 **(conclude(folder.staging) if conclude else {}),
-                "versions": {name: version(name) for name in ("torch", "transformers", "numpy")},
                 "seconds": round(time.perf_counter() - started, 2),
-            }
+            },
         )
     return load_run(folder.shown)
+
+
+def finish_run(folder: Output, fields: Mapping[str, Any]) -> None:
+    """Draw the report and move the folder into place, even if the drawing fails."""
+    versions = {name: version(name) for name in ("torch", "transformers", "numpy")}
+    info = {"miaforge_version": version("miaforge"), **fields, "versions": versions}
+    try:
+        info["statement"] = _draw_report(folder.staging, info)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        notify(f"The scores are saved, but the report could not be drawn ({cause}).")
+    finally:
+        folder.commit(info)
+
+
+def _draw_report(folder: Path, info: Mapping[str, Any]) -> list[str]:
+    """Returns the page's headline and the sentences under it."""
+    from miaforge.evaluate.report.contents import Contents
+    from miaforge.evaluate.report.page import write_page
+
+    files = [file.name for file in folder.iterdir()]
+    contents = Contents([Run(folder, {**json.loads(json.dumps(info)), "files": files})])
+    write_page(contents, folder / REPORT_FILE)
+    return [line for _, one in contents.statements for line in (one.headline, *one.sentences)]
 
 
 def _write_results(session: Session, folder: Path) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """A run's results on the terminal."""
 
 import json
+import textwrap
 from collections.abc import Iterator
 from itertools import groupby
 from math import isnan
@@ -32,7 +33,17 @@ def print_run(run: "Run") -> None:
         print("The rows have no labels, so there are scores and no metrics.")
     if scope and (scope["models"] or any(row["labels_hold"] == "not known" for row in rows)):
         print(scope["statement"])
-    print(f"Wrote {run.path}")
+    print_ending(run)
+
+
+def print_ending(run: "Run") -> None:
+    """The report's opening statement, and where to find the rest."""
+    from miaforge.core.runs import REPORT_FILE
+
+    if statement := run.info.get("statement"):
+        print(f"\n{statement[0]}.", textwrap.fill(" ".join(statement[1:]), 100), "", sep="\n")
+    has_report = REPORT_FILE in run.info["files"]
+    print(f"Wrote {run.path}" + f"; the report is {run.path / REPORT_FILE}" * has_report)
 
 
 def print_metrics(run: "Run", classes: tuple[str, str] = ("members", "non-members")) -> None:
