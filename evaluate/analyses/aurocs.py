@@ -38,11 +38,8 @@ def _level_density(rows: pd.DataFrame, points: Floats) -> pd.DataFrame:
 
     by_seed = (own for _, own in rows.groupby("seed", dropna=False)["auroc"])
     # Values that are all equal have no bandwidth.
-    curves = pd.DataFrame(
-        [gaussian_kde(own)(points) for own in by_seed if own.max() - own.min() > 1e-12],
-        columns=range(len(points)),
-        dtype=float,
-    )
+    fitted = [gaussian_kde(own)(points) for own in by_seed if own.max() - own.min() > 1e-12]
+    curves = pd.DataFrame(np.reshape(fitted, (-1, len(points))))
     errors = rows["error"].value_counts(normalize=True)
     return pd.DataFrame(
         {
@@ -114,7 +111,8 @@ def _correlations(rows: pd.DataFrame, keys: list[str]) -> Iterator[tuple[object,
         known = rows[[*keys, "subset", "auroc", factor]].dropna()
         for levels, own in known.groupby(keys, sort=False):
             if own[factor].nunique() >= _FEWEST_LEVELS:
-                rho = own[["auroc", factor]].corr("spearman").iloc[0, 1]
+                with np.errstate(invalid="ignore"):  # equal AUROCs have no correlation
+                    rho = np.corrcoef(own["auroc"].rank(), own[factor].rank())[0, 1]
                 # Models that read one subset err together, so it counts once.
                 chance = min(1.96 / (own["subset"].nunique() - 1) ** 0.5, 1)
                 yield factor, *levels, len(own), rho, chance

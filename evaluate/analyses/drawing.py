@@ -29,8 +29,10 @@ def colour(number: int) -> str:
 
 
 def labels(names: Iterable[object]) -> list[str]:
-    """Names without the owner or folder, and cut in the middle, as far as they stay distinct."""
+    """Names without owner, folder or "-deduped", cut in the middle, while they stay distinct."""
     shown = list(map(str, names))
+    if len(shown) > 1 and all(name.endswith("-deduped") for name in shown):
+        shown = [name.removesuffix("-deduped") for name in shown]
     for shorten in (lambda name: name.rstrip("/").rpartition("/")[2] or name, _cut):
         short = list(map(shorten, shown))
         if len(set(short)) == len(set(shown)):
@@ -59,11 +61,11 @@ def name_columns(axes: Axes, names: Sequence[object]) -> None:
     axes.set_xticks(range(len(shown)), shown, **(slant if is_crowded else {}))
 
 
-def heatmap(axes: Axes, table: pd.DataFrame, top: float, pattern: str, low: float = 0) -> None:
-    """Squares from `low` to `top`, each with its value. A missing one stays blank."""
+def heatmap(axes: Axes, table: pd.DataFrame, top: float, pattern: str) -> None:
+    """Squares from 0 to `top`, each with its value. A missing one stays blank."""
     shades = LinearSegmentedColormap.from_list("shades", ["#f7f7f7", colour(0)])
     values = table.to_numpy(float)
-    depth = np.clip((values - low) / (top - low or 1), 0, 1)
+    depth = np.clip(values / (top or 1), 0, 1)
     edges = (np.arange(count + 1) - 0.5 for count in values.shape[::-1])
     axes.pcolormesh(*edges, depth, cmap=shades, vmin=0, vmax=1, edgecolor="white", linewidth=0.5)
     size = 8 if len(table.columns) <= 18 else 6
@@ -92,7 +94,7 @@ def panels(figure: Any, count: int, columns: int = 3, **options: Any) -> list[Ax
 def legend(figure: Figure, entries: dict[str, Any]) -> None:
     widths = np.cumsum(sorted((len(name) + 6 for name in entries), reverse=True))
     columns = max(1, int(np.sum(widths <= 90)))
-    options = {"loc": "outside upper center", "ncols": columns, "frameon": False}
+    options: dict[str, Any] = {"loc": "outside upper center", "ncols": columns, "frameon": False}
     figure.legend(list(entries.values()), list(entries), **options)
 
 

@@ -36,10 +36,11 @@ def density(table: pd.DataFrame) -> Figure:
     figure = canvas(0.9 + 1.25 * ROW_HEIGHT * max(sizes[own].sum() for own in columns))
     tallest = table.groupby(["factor", "level"])[["density", "chance"]].transform("max")
     visible = table["auroc"][(table[["density", "chance"]] > 0.01 * tallest).any(axis=1)]
-    for own, place in zip(columns, figure.add_gridspec(1, len(columns)), strict=True):
-        rows = place.subgridspec(len(own), 1, height_ratios=sizes[own] - 1)
-        for factor, row in zip(own, rows, strict=True):
-            axes = figure.add_subplot(row, title=f"By {TITLES.get(factor, factor)}")
+    places = figure.add_gridspec(1, len(columns))
+    for number, own in enumerate(columns):
+        rows = places[number].subgridspec(len(own), 1, height_ratios=sizes[own] - 1)
+        for row, factor in enumerate(own):
+            axes = figure.add_subplot(rows[row], title=f"By {TITLES.get(factor, factor)}")
             entries = _ridges(axes, table[table["factor"] == factor])
             axes.set_xlim(visible.min(), visible.max())
         axes.set_xlabel("AUROC")

@@ -1,12 +1,11 @@
 """How well each layer's hidden states separate the classes: Davies-Bouldin, and the probe."""
 
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 
-from miaforge.core.errors import InputError
 from miaforge.core.roc import Floats
 from miaforge.evaluate.analyses.labels import held_out
 from miaforge.evaluate.analyses.sample import Sample, class_means, shuffled_band
@@ -20,11 +19,10 @@ if TYPE_CHECKING:
 
 def measure_layers(names: Collection[str], model: Model, sample: Sample) -> dict[str, pd.DataFrame]:
     """`separability`, `probe` or both, from the same passes."""
-    network = getattr(model.backend, "network", None)
-    if network is None:
-        raise InputError(f"{' and '.join(names)}: only --backend transformers has hidden states")
+    from miaforge.evaluate.backends.local.backend import TransformersBackend
     from miaforge.evaluate.backends.local.hidden import HiddenStates
 
+    network = cast(TransformersBackend, model.backend).network
     sample, texts = sample.tokens(model, 1)
     cut = (Encoded(ids, own[: sample.settings.max_tokens]) for ids, own in texts)
     states = HiddenStates(network, [Encoded(ids[: own[-1] + 1], own) for ids, own in cut])

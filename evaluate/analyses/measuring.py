@@ -26,6 +26,7 @@ from miaforge.evaluate.sampling import balanced_sample
 from miaforge.validity.ngrams import NgramIndex
 
 MEASUREMENTS = ("overlap", "separability", "probe", "entropy", "memorisation")
+_NEED_WEIGHTS = ("separability", "probe", "entropy")
 
 
 def measure(
@@ -42,6 +43,8 @@ def measure(
     for name in wanted:
         if name not in MEASUREMENTS:
             raise unknown("measurement", name, MEASUREMENTS)
+        if name in _NEED_WEIGHTS and model.backend_name != "transformers":
+            raise InputError(f"the measurement {name} needs --backend transformers")
     rows = pa.table({"label": np.asarray(labels, np.int64), "group": pa.array(groups, pa.string())})
     whole = Sample(passages, rows, settings, seed)
     tables = {"overlap": _overlap(whole)} if "overlap" in wanted else {}
@@ -106,8 +109,6 @@ def _entropy(model: Model, sample: Sample) -> pd.DataFrame:
         curves.append(-stats.means[first : first + steps] if stats else np.empty(0))
     sample = sample.where([len(curve) == steps for curve in curves])
     values = np.reshape([curve for curve in curves if len(curve) == steps], (-1, steps))
-    if np.isnan(values).any():
-        raise InputError("entropy: this backend does not give whole distributions")
     members, others = class_means(sample.labelings(), values)
     accumulated = np.cumsum(others - members, axis=1)
     return pd.DataFrame(

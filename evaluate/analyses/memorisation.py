@@ -12,7 +12,8 @@ BINS = 10
 
 def bin_of(matches: ArrayLike, length: int) -> Floats:
     """For each text, a row that marks its bin. Whole numbers keep scores on an edge exact."""
-    return np.eye(BINS)[np.minimum(np.asarray(matches, int) * BINS // length, BINS - 1)]
+    bins = np.minimum(np.asarray(matches, int) * BINS // length, BINS - 1)
+    return np.asarray(np.eye(BINS)[bins])
 
 
 def jensen_shannon(first: ArrayLike, second: ArrayLike) -> Floats:

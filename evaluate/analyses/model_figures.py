@@ -1,7 +1,6 @@
 """Figures of the ablations, and of what a study measures on texts and models."""
 
 from collections.abc import Iterator
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -65,7 +64,7 @@ def ablations(table: pd.DataFrame) -> Figure:
 
 def _positions(axes: Axes, values: list[Any]) -> list[float]:
     """Numbers on a linear or logarithmic axis, and anything else at even steps."""
-    if not values or not all(isinstance(value, Real) and np.isfinite(value) for value in values):
+    if not values or not all(type(value) in (int, float) for value in values):
         names = list(dict.fromkeys(map(str, values)))
         axes.set_xticks(range(len(names)), names)
         return [names.index(str(value)) for value in values]
@@ -144,7 +143,9 @@ def probe(table: pd.DataFrame) -> Figure:
 def entropy(table: pd.DataFrame) -> Figure:
     """Class means over all domains, above each domain's running sum."""
     figure, (shades, entries) = canvas(2.2 + _height(table)), _colours(table["model"])
-    upper, lower = figure.subfigures(2, height_ratios=[2, _height(table) - 0.4])
+    upper, lower = figure.subfigures(
+        2, 1, squeeze=False, height_ratios=[2, _height(table) - 0.4]
+    ).flat
     axes = upper.add_subplot(title="Class means over all cells", ylabel="entropy (nats)")
     for model, own in table.groupby("model"):
         means = own.groupby("step")[["member_entropy", "nonmember_entropy"]].mean()
@@ -167,7 +168,7 @@ def memorisation(table: pd.DataFrame) -> Figure:
     models, domains = table["model"].unique(), table["domain"].unique()
     heights = [0.8 + 1.3 * -(-len(domains) // 3), 1.3 + ROW_HEIGHT * len(domains)]
     figure = canvas(0.3 + sum(heights))
-    upper, lower = figure.subfigures(2, height_ratios=heights)
+    upper, lower = figure.subfigures(2, 1, squeeze=False, height_ratios=heights).flat
     every = panels(upper, len(domains), sharex=True, sharey=True)
     for axes, domain, title in zip(every, domains, labels(domains), strict=True):
         own = table[(table["model"] == models[-1]) & (table["domain"] == domain)]

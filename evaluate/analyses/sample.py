@@ -59,7 +59,7 @@ class Sample:
 
     @property
     def has_both_classes(self) -> bool:
-        return 0 < self.labels.sum() < len(self.labels)
+        return len(set(self.labels.tolist())) == 2
 
     @property
     def counts(self) -> dict[str, int]:

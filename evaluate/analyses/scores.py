@@ -17,6 +17,9 @@ from miaforge.evaluate.analyses.grid import CELL, FACTORS, Grid
 from miaforge.evaluate.analyses.labels import held_out
 
 SIGNIFICANCE = 0.05
+# Exact p-values would be half the work. With large classes they are needed only close to 1.358,
+# the scaled statistic's critical value in the limit.
+_LARGE_CLASS, _CLOSE = 50, (1.25, 1.45)
 _NAMES = [*CELL, "attack"]
 _PLAIN = pa.schema({"label": pa.int64(), "group": pa.string()})
 
@@ -43,10 +46,22 @@ class Classes(NamedTuple):
         rates = [1 - own.searchsorted(thresholds) / len(own) for own in self]
         return np.where(np.isnan(thresholds), np.nan, rates)
 
-    def widest_gap(self) -> int:
-        """The Kolmogorov-Smirnov statistic, times both class sizes."""
-        members, others = (own.searchsorted(np.concatenate(self), "right") for own in self)
-        return int(np.abs(members * len(self.others) - others * len(self.members)).max())
+    def test(self) -> tuple[float, float]:
+        """The Kolmogorov-Smirnov statistic, and 1 if the exact two-sided test rejects, else 0."""
+        members, others = map(len, self)
+        if not members or not others:
+            return float("nan"), float("nan")
+        scores = np.concatenate(self)
+        first, second = (own.searchsorted(scores, "right") / len(own) for own in self)
+        statistic = float(np.abs(first - second).max())
+        scaled = statistic * (members * others / (members + others)) ** 0.5
+        if min(members, others) >= _LARGE_CLASS and not _CLOSE[0] < scaled < _CLOSE[1]:
+            return statistic, scaled > _CLOSE[0]
+        from scipy.stats import ks_2samp
+
+        # It warns where it falls back on the asymptotic p-value.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            return statistic, bool(ks_2samp(*self).pvalue <= SIGNIFICANCE)
 
 
 class ScoreAnalyses:
@@ -54,19 +69,18 @@ class ScoreAnalyses:
 
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
-        self._p_values: dict[tuple[int, int, int], float] = {}
         keys = grid.aurocs[_NAMES].itertuples(index=False, name=None)
         places = {key: place for place, key in enumerate(keys)}
         self._held = [Classes(np.empty(0), np.empty(0))] * len(places)
         figures = np.full((len(places), 3), np.nan)
         for place, whole, fitted, held in self._classes(places):
-            figures[place] = fitted.best_threshold(), *self._test(whole)
+            figures[place] = fitted.best_threshold(), *whole.test()
             self._held[place] = held
         self._rows = grid.aurocs[[*CELL, *FACTORS, "attack"]].copy()
-        self._rows[["threshold", "ks_statistic", "p_value"]] = figures
+        self._rows[["threshold", "ks_statistic", "rejects"]] = figures
 
     def thresholds(self) -> pd.DataFrame:
-        table = self._rows.drop(columns=["ks_statistic", "p_value"])
+        table = self._rows.drop(columns=["ks_statistic", "rejects"])
         pairs = zip(self._held, table["threshold"].to_numpy()[:, None], strict=True)
         tpr, fpr = np.reshape([held.rates(own) for held, own in pairs], (-1, 2)).T
         members, others = np.reshape([list(map(len, held)) for held in self._held], (-1, 2)).T
@@ -87,9 +101,9 @@ class ScoreAnalyses:
         return pd.concat(tables, ignore_index=True)
 
     def hypothesis_tests(self) -> pd.DataFrame:
-        rows = self._rows.dropna(subset="p_value")
         return (
-            rows.assign(rejects=rows["p_value"] <= SIGNIFICANCE)
+            self._rows.dropna(subset="rejects")
+            .astype({"rejects": bool})
             .groupby(["attack", "model", "method"], sort=False, as_index=False)
             .agg(
                 cells=("rejects", "size"),
@@ -150,20 +164,6 @@ class ScoreAnalyses:
                     split = [np.sort(values[part_of == part]) for part in range(4)]
                     whole = (np.sort(np.concatenate(split[at : at + 2])) for at in (0, 2))
                     yield place, Classes(*whole), Classes(*split[::2]), Classes(*split[1::2])
-
-    def _test(self, classes: Classes) -> tuple[float, float]:
-        """The statistic and its p-value, which is costly but the same for many cells."""
-        members, others = map(len, classes)
-        if not members or not others:
-            return float("nan"), float("nan")
-        key = members, others, classes.widest_gap()
-        if key not in self._p_values:
-            from scipy.stats import ks_2samp
-
-            # It warns where it falls back on the asymptotic p-value.
-            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-                self._p_values[key] = float(ks_2samp(*classes).pvalue)
-        return key[2] / (members * others), self._p_values[key]
 
 
 def _cells(grid: Grid) -> Iterator[tuple[tuple[str, ...], pa.Table]]:

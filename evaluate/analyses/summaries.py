@@ -43,7 +43,8 @@ def threshold_transfer(table: pd.DataFrame) -> pd.DataFrame:
     rows = table.assign(
         origin=origin + table["factor"], sum=table["geometric_mean"] * table["pairs"]
     )
-    return _ratio(rows, "origin", "sum", "pairs").reset_index()
+    sums = rows.pivot_table(["sum", "pairs"], "attack", "origin", "sum", sort=False)
+    return (sums["sum"] / sums["pairs"]).rename_axis(columns=None).reset_index()
 
 
 def correlations(table: pd.DataFrame) -> pd.DataFrame:
@@ -123,8 +124,3 @@ def _by_model(rows: pd.DataFrame, figures: list[str]) -> pd.DataFrame:
         keys = ["model"]
     counts = rows.drop_duplicates(CELL).groupby(keys, sort=False).size().rename("cells")
     return counts.to_frame().join(rows.groupby(keys)[figures].mean()).reset_index()
-
-
-def _ratio(rows: pd.DataFrame, columns: str, above: str, below: str) -> pd.DataFrame:
-    sums = rows.pivot_table([above, below], "attack", columns, "sum", sort=False)
-    return (sums[above] / sums[below]).rename_axis(columns=None)
