@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TREE := build/tree
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test test-vllm lint bench
 
 setup: .venv/.installed
 
@@ -16,6 +16,16 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest
+
+# Both backends against real vLLM on the CPU, in an environment of its own (3 GB).
+VLLM_VENV ?= build/vllm
+test-vllm: export VLLM_NO_USAGE_STATS := 1
+test-vllm: export DO_NOT_TRACK := 1
+test-vllm: export VLLM_HOST_IP := 127.0.0.1
+test-vllm: export GLOO_SOCKET_IFNAME := lo
+test-vllm:
+	sh .ci/install-vllm $(VLLM_VENV)
+	$(VLLM_VENV)/bin/pytest tests/engines -k vllm -s
 
 # mypy and the import check need the folders laid out as they are installed.
 lint: setup

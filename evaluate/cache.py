@@ -87,7 +87,7 @@ class Cache:
             for answer in compute([questions[i] for i in missing]) if missing else ():
                 if answer is not SAVE_NOW:
                     key, value = keys[missing[answer[0]]], answer[1]
-                    found[key] = value
+                    found[key] = bytes(value)
                     if not isinstance(value, Unsaved):
                         unsaved[key] = value
                 if answer is SAVE_NOW or time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -37,6 +38,8 @@ def loading(checkpoint: Checkpoint) -> Iterator[None]:
     from safetensors import SafetensorError
     from transformers.utils import logging
 
+    # transformers would ask a service on the Hub to convert old weights and open a pull request.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     hook = logging.set_tqdm_hook(lambda make, args, options: make(*args, **{**options, "delay": 5}))

@@ -118,7 +118,7 @@ class RemoteModel(WeightlessModel):
 
         def honours() -> bool:
             self._chat_endpoint = self.is_chat(style)
-            job = lively_job(self._chat_endpoint, Decoding(top_k=1))
+            job = lively_job(self._chat_endpoint, Decoding(temperature=1.5, top_k=1))
             try:
                 drawn = list(self._write([Order(job, seed, [0]) for seed in (1, 1000)]))
             except InputError as error:
@@ -126,7 +126,7 @@ class RemoteModel(WeightlessModel):
                     raise
                 return False
             # Rounding can part two greedy texts later on.
-            return len({one[2].text[:12] for one in drawn if one}) == 1
+            return len({one[2].text[:40] for one in drawn if one}) == 1
 
         return not self._probed("top_k", honours)
 
@@ -154,16 +154,17 @@ class RemoteModel(WeightlessModel):
         return self._cache.fetch(self.owner, scope, questions, compute)
 
     def _write(self, orders: list[Order]) -> Iterator[Drawn | None]:
-        calls = {}
+        calls = []
         for order in orders:
             job = order.job
             is_chat = job.is_turn and self._chat_endpoint
             text = self.encoder.turn(job.prompt) if job.is_turn and not is_chat else job.prompt
-            calls[job] = Call(order, text, is_chat, new_tokens(job, self.encoder.count))
-        self._meter.expect(sum(c.max_tokens * len(c.order.indexes) for c in calls.values()))
-        for drawn in self.server.write(list(calls.values())):
+            calls.append(Call(order, text, is_chat, new_tokens(job, self.encoder.count)))
+        lengths = {call.order.job: call.max_tokens for call in calls}
+        self._meter.expect(sum(call.max_tokens * len(call.order.indexes) for call in calls))
+        for drawn in self.server.write(calls):
             if drawn:
-                self._meter.advance(calls[drawn[0]].max_tokens)
+                self._meter.advance(lengths[drawn[0]])
             yield drawn
 
     def _probed(self, name: str, probe: Any) -> bool:

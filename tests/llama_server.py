@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -101,22 +102,32 @@ def serve(*extra_arguments):
     options = ["--model", _weights(), "--alias", MODEL, "--offline", "--no-ui", "--fit", "off"]
     options += ["--parallel", SLOTS, "--ctx-size", SLOTS * CONTEXT, "--cache-ram", 0]
     options += ["--threads", 2]
+    with running([program, *options, *extra_arguments]) as url:
+        yield Server(url, MODEL)
+
+
+@contextmanager
+def running(command, seconds=60):
+    """Start a server on a free port, and give its address once it is healthy."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [program, *options, "--host", "127.0.0.1", "--port", port, *extra_arguments]
+    command = list(map(str, [*command, "--host", "127.0.0.1", "--port", port]))
     # Threads that spin while they wait starve each other on a busy machine.
     environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
     with tempfile.NamedTemporaryFile() as log:
-        server = subprocess.Popen(list(map(str, command)), env=environment, stdout=log, stderr=log)
+        server = subprocess.Popen(
+            command, env=environment, stdout=log, stderr=log, start_new_session=True
+        )
         try:
-            deadline = time.monotonic() + 60
+            deadline = time.monotonic() + seconds
             while not _is_ready(port):
                 is_starting = server.poll() is None and time.monotonic() < deadline
                 assert is_starting, Path(log.name).read_text(errors="replace")
                 time.sleep(0.05)
-            yield Server(f"http://127.0.0.1:{port}/v1", MODEL)
+            yield f"http://127.0.0.1:{port}/v1"
         finally:
-            server.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)  # with its workers
             server.wait()
 
 

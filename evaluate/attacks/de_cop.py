@@ -14,6 +14,7 @@ from miaforge.evaluate.text.words import split_words
 _MANNERS = ("with other words", "with another sentence structure", "in a more formal tone")
 _LETTERS = "ABCD"
 _ANSWER_TOKENS = 12
+_QUOTED = re.compile(r'\A["“]([^"“”]*)["”]\Z')
 # "A" alone can be the article, so it counts only where no word follows it.
 _CHOICE = re.compile(r"\b([BCD]\b|A\b(?! (?!is\b)[a-z]))")
 
@@ -57,9 +58,9 @@ class DeCop(Attack):
             )
             for manner in _MANNERS
         ]
-        # Line breaks and quotation marks would tell the original apart.
-        texts = [passage.text, *(usable(replies)[0] for replies in paraphrases)]
-        original, *others = options = [" ".join(text.split()).strip('"“”') for text in texts]
+        # Line breaks, or quotation marks around a reply, would tell the original apart.
+        written = (_QUOTED.sub(r"\1", usable(replies)[0]) for replies in paraphrases)
+        original, *others = options = [" ".join(text.split()) for text in (passage.text, *written)]
         if original in others or not all(others):
             raise UnscorableError("a paraphrase is empty or equals the text")
         orders = list(permutations(options))

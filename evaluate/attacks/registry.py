@@ -68,7 +68,7 @@ class Chosen:
     @property
     def name(self) -> str:
         values = settings_of(self.attack)
-        own = ",".join(f"{option}={values[option]}" for option in self.own_settings)
+        own = ",".join(f"{option}={_spelt(values[option])}" for option in self.own_settings)
         return f"{self.attack.name}[{own}]" if own else self.attack.name
 
     def with_settings(self, values: Mapping[str, object]) -> "Chosen":
@@ -96,6 +96,10 @@ class Chosen:
         return settings
 
 
+def _spelt(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
 def settings_of(attack: Attack) -> dict[str, Any]:
     values = attack.model_dump(mode="json")
     return {key: "inf" if value == float("inf") else value for key, value in values.items()}
@@ -118,7 +122,7 @@ def choose_attacks(
         raise InputError("--attacks names no attack")
     at_least(1, samples=samples)
     grouped = _by_attack(settings)
-    if samples is not None:
+    if samples and any("samples" in vars(one.attack) for one in chosen.values()):
         grouped["*"] = {"samples": samples, **grouped.get("*", {})}
     # Patterns come first, so that an attack's own name overrides them.
     for pattern, values in sorted(grouped.items(), key=lambda item: "*" not in item[0]):

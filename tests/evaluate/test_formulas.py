@@ -27,6 +27,7 @@ def stats(log_probs, means=(-1, -1, -1, -3), tops=(-1, -0.5, -0.5, -0.5)):
     return TokenStats(np.array([0, 1, 0, 2]), *columns).first(len(log_probs))
 
 
+ON_LIKELIHOODS = [name for name, kind in BUILT_IN.items() if kind.access != "text"]
 TEXT = Passage("A Text")
 ANSWERS = {
     Likelihood(TEXT): stats([-1, -2, -3, -4]),
@@ -87,10 +88,10 @@ def test_hand_worked_value(name, settings, expected):
 
 
 def test_every_attack_has_a_hand_worked_value():
-    assert {name for name, _, _ in CASES} == set(BUILT_IN)
+    assert {name for name, _, _ in CASES} == set(ON_LIKELIHOODS)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", ON_LIKELIHOODS)
 def test_a_text_predicted_with_certainty_has_a_finite_score(name):
     certain = stats([0, 0, 0, 0], means=[0] * 4, tops=[0] * 4)
     answers = ANSWERS | {one: certain for one in ANSWERS if isinstance(one, Likelihood)}

@@ -114,10 +114,19 @@ def test_all_runs_what_it_can_and_streams_c4_by_default(hub, tiny_model, tmp_pat
     hub.add("allenai/c4", {"en/c4-train.00000-of-01024.json.gz": gzip.compress(lines.encode())})
     data = write_rows(tmp_path / "rows.jsonl", TEXTS)
     outcome = hub.run(
-        "evaluate", data, "--model", tiny_model(), "--attacks", "all", "-o", tmp_path / "run"
+        "evaluate",
+        data,
+        "--model",
+        tiny_model(),
+        "--attacks",
+        "all",
+        "--samples",
+        2,
+        "-o",
+        tmp_path / "run",
     )
     run = miaforge.load_run(tmp_path / "run")
-    skipped = set(re.findall(r"Skipped (\w+): it needs", outcome.out))
+    skipped = set(", ".join(re.findall(r"Skipped ([\w, ]+): \w+ needs", outcome.out)).split(", "))
     assert skipped == {
         "reference",
         "wbc",
@@ -126,6 +135,8 @@ def test_all_runs_what_it_can_and_streams_c4_by_default(hub, tiny_model, tmp_pat
         "recall",
         "con_recall",
         "neighbourhood",
+        "samia_bleurt",
+        "de_cop",
     }
     assert set(by_attack(run)) == set(BUILT_IN) - skipped
     expected = Plain(tiny_model()).dc_pdd(TEXTS[0], corpus)

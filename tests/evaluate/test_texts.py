@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny import by_attack, paragraphs, write_rows
+from tiny_bleurt import save_tiny_bleurt
 
 import miaforge
 from bench.baseline import Plain
@@ -193,7 +194,9 @@ def test_every_attack_scores_the_longest_bin(tiny_model, score, tmp_path):
         settings={
             "neighbourhood.masked_model": str(tmp_path / "bert"),
             "neighbourhood.neighbours": 20,
+            "samia_bleurt.bleurt": save_tiny_bleurt(tmp_path / "bleurt"),
         },
+        samples=2,
     )
-    assert not run.info["skipped_attacks"] and len(run.scores) == 2 * 18
+    assert list(run.info["skipped_attacks"]) == ["de_cop"] and len(run.scores) == 2 * 26
     assert run.scores["score"].notna().all() and not run.scores["truncated"].any()
