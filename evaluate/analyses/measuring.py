@@ -26,7 +26,10 @@ from miaforge.evaluate.sampling import balanced_sample
 from miaforge.validity.ngrams import NgramIndex
 
 MEASUREMENTS = ("overlap", "separability", "probe", "entropy", "memorisation")
-_NEED_WEIGHTS = ("separability", "probe", "entropy")
+_BACKENDS = {
+    **dict.fromkeys(("separability", "probe", "entropy"), ("transformers",)),
+    "memorisation": ("transformers", "vllm"),
+}
 
 
 def measure(
@@ -43,8 +46,10 @@ def measure(
     for name in wanted:
         if name not in MEASUREMENTS:
             raise unknown("measurement", name, MEASUREMENTS)
-        if name in _NEED_WEIGHTS and model.backend_name != "transformers":
-            raise InputError(f"the measurement {name} needs --backend transformers")
+        if name in _BACKENDS and model.backend_name not in _BACKENDS[name]:
+            raise InputError(
+                f"the measurement {name} needs --backend {' or '.join(_BACKENDS[name])}"
+            )
     rows = pa.table({"label": np.asarray(labels, np.int64), "group": pa.array(groups, pa.string())})
     whole = Sample(passages, rows, settings, seed)
     tables = {"overlap": _overlap(whole)} if "overlap" in wanted else {}
