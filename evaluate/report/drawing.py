@@ -18,6 +18,8 @@ from miaforge.evaluate.report.text import UNSHOWABLE
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
 INK, GREY = "#1c2430", "#b4bcc6"
 _LARGEST_SVG = 150_000
+# Names in a script that the font lacks, or too wide for their figure.
+_NAME_WARNINGS = r"Glyph \d+|Matplotlib currently does not support|constrained_layout not applied"
 _STYLE: dict[Any, Any] = {
     "axes.edgecolor": GREY,
     "axes.prop_cycle": cycler(color=COLOURS),
@@ -63,7 +65,7 @@ class Picture:
 @contextmanager
 def _style() -> Iterator[None]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"(?s)Glyph \d+|Matplotlib currently does not support")
+        warnings.filterwarnings("ignore", _NAME_WARNINGS)
         yield
 
 

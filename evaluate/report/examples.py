@@ -38,6 +38,15 @@ def marked(stored: Sequence[dict[str, Any]]) -> list[Example]:
     return [_example(one) for one in stored[:_MOST_IN_CELL]]
 
 
+def in_columns(examples: list[Example], classes: Sequence[str]) -> list[tuple[str, list[Example]]]:
+    """A run stores its highest members, highest non-members and lowest members, in that order."""
+    groups = [list(same) for _, same in groupby(examples, lambda one: one.label)]
+    if [same[0].label for same in groups] != [1, 0, 1]:
+        return [("", [one]) for one in examples]
+    headings = [f"Highest-scoring {name}" for name in classes] + [f"Lowest-scoring {classes[0]}"]
+    return list(zip(headings, groups, strict=True))
+
+
 def _example(stored: dict[str, Any]) -> Example:
     lead = stored.get("lead") or ""
     return Example(

@@ -52,6 +52,9 @@ def roc(samples: Mapping[str, Sample], control: Sample | None, logarithmic: bool
         others = max(int((~sample.is_member).sum()) for sample in samples.values())
         ticks = [10.0**power for power in range(-min(max(int(math.log10(others)), 1), 4), 1)]
         axes.set(xscale="log", yscale="log")
+        # A straight line across tied scores would, on these axes, show rates that nothing reaches.
+        for line in axes.lines[1:]:
+            line.set_drawstyle("steps-post")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_minor_locator(NullLocator())
         axis.set_ticks(ticks, [f"{100 * tick:g}%" for tick in ticks])
@@ -68,7 +71,7 @@ def distributions(samples: Mapping[str, Sample], classes: Sequence[str]) -> Figu
     """A strip for each attack, on its own scale. With one class name, the rows are one class."""
     strips = list(samples.items())[:MOST_DISTRIBUTIONS]
     figure, axes = _frame(left=0.1, bottom=0.35, height=min(_HEIGHT, 0.6 + 1.2 * len(strips)))
-    named = {}
+    named: dict[Line2D, str] = {}
     for at, (attack, sample) in enumerate(strips):
         low, high, scores = _clipped(sample.scores)
         bins = int(np.clip(math.sqrt(len(scores)), 8, 40))

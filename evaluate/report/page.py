@@ -10,7 +10,7 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from miaforge.core.output import atomic_file
 from miaforge.core.runs import Run
-from miaforge.evaluate.report import panels, tables, text
+from miaforge.evaluate.report import examples, panels, tables, text
 from miaforge.evaluate.report.contents import Contents
 
 _OPENING = '<!doctype html>\n<html lang="en" data-generator="miaforge report">'
@@ -36,6 +36,7 @@ def write_page(contents: Contents, file: Path) -> None:
     page = environment.get_template("page").render(
         contents=contents,
         rates=panels.RATES,
+        in_columns=examples.in_columns,
         style=style,
         style_hash=b64encode(hashlib.sha256(style.encode()).digest()).decode(),
     )

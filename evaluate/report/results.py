@@ -1,5 +1,6 @@
 """Each attack's figures with their error under chance, by cell and as means over subsets."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -49,6 +50,7 @@ class Result:
     truncated: int
     verdict: str
     labels_hold: str
+    tuned: str = ""  # the settings, if validation rows chose them
     subsets: int = 1
     error: float = math.nan  # of the AUROC if labels were random; NaN with too few rows to test
     control: "Result | None" = None
@@ -81,8 +83,9 @@ class _Pool:
 
 def results_of(run: Run, number: int, scores: ScoreFile) -> list[Result]:
     """One for each row of the metrics, then the means if there are several subsets."""
+    is_tuned = (run.info.get("options") or {}).get("tune", False)
     cells = {
-        (row["subset"], row["model"], row["attack"]): _result(number, row)
+        (row["subset"], row["model"], row["attack"]): _result(number, row, is_tuned)
         for row in run.metric_rows
     }
     pools: dict[tuple[str, str, bool], _Pool] = defaultdict(_Pool)
@@ -108,7 +111,7 @@ def results_of(run: Run, number: int, scores: ScoreFile) -> list[Result]:
     return results
 
 
-def _result(run: int, row: dict[str, Any]) -> Result:
+def _result(run: int, row: dict[str, Any], is_tuned: bool) -> Result:
     def estimate(name: str) -> Estimate:
         return Estimate(*(row.get(name + end, math.nan) for end in ("", "_low", "_high")))
 
@@ -118,6 +121,7 @@ def _result(run: int, row: dict[str, Any]) -> Result:
     def counts(suffix: str) -> tuple[int, int]:
         return count(f"members{suffix}"), count(f"nonmembers{suffix}")
 
+    settings = json.loads(row["settings"]) if is_tuned else {}
     return Result(
         run=run,
         subset=row["subset"],
@@ -135,6 +139,7 @@ def _result(run: int, row: dict[str, Any]) -> Result:
         truncated=count("truncated"),
         verdict=row["verdict"],
         labels_hold=row["labels_hold"],
+        tuned=" ".join(f"{k}={v}" for k, v in settings.items() if isinstance(v, float)),
     )
 
 

@@ -117,7 +117,7 @@ def _headline(best: Result, targets: Family) -> str:
 
 def _found(best: Result, targets: Family, where: Where) -> Iterator[str]:
     yield f"The best result is {_figure(best, where)}, where 0.5 is chance."
-    if len(targets.results) > 1:
+    if len(targets.results) > 1 and best.standing != "explained":
         floor = math.floor(100 * targets.floor(best)) / 100
         yield f"Even allowing for having picked it from {_tries(targets)}, it is above {floor:.2f}."
     figures = {"blind": shown(best.blind), "control": shown(best.control and best.control.auroc[0])}
@@ -133,7 +133,7 @@ def _found(best: Result, targets: Family, where: Where) -> Iterator[str]:
         means = sum(one.subset is None for one in targets.having("signal"))
         passed = {"means": means, "results": len(targets.having("signal")) - means}
         shares = (f"{passed[kind]:,} of {count:,} {kind}" for kind, count in sorted(kinds.items()))
-        yield f"The same tests are passed by {' and '.join(shares)}."
+        yield f"In all, {' and '.join(shares)} meet this standard."
     if not best.labels_hold:
         yield "This takes the file's labels as true for the model."
 
@@ -199,7 +199,8 @@ def validity(runs: Sequence[Run], results: Sequence[Result]) -> tuple[str, str] 
     if len(verdicts) == 1:
         return present[0], summary
     tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in present)
-    example = f" For example, {printable(subset)}: {summary}" * bool(summary)
+    name = f"run {run + 1}" if subset == "default" and len(runs) > 1 else printable(subset)
+    example = f" For example, in {name}: {summary}" * bool(summary)
     if len(present) == 1:
         return present[0], f"All {len(verdicts):,} subsets are {present[0]}.{example}"
     word = "partly leaky" if counts["leaky"] else present[0]

@@ -114,6 +114,15 @@ def test_refusals_are_counted_by_class(tmp_path, page):
     assert "refused or filtered for 90 and 20 of them" in page(run)
 
 
+def test_tuned_settings_and_examples_are_shown_for_what_they_are(tmp_path, page):
+    stored = [example(label=label, text="some text") for label in (1, 0, 1)]
+    files = {"examples.json": json.dumps(stored)}
+    run = write_synthetic_run(tmp_path / "run", [cell(attacks=1)], files, options={"tune": True})
+    run.metrics.assign(settings='{"k": 0.4}').to_csv(run.path / "metrics.csv", index=False)
+    text = page(run)
+    assert "tuned: k=0.4" in text and "Lowest-scoring members" in text
+
+
 def test_unlabelled_constant_and_absent_scores_share_a_page(tmp_path, page):
     odd = {"same": np.ones(40), "none": np.full(40, np.nan), "wild": np.tile([np.inf, 1e300], 20)}
     one = cell(rows=40, scores=odd)
