@@ -3,6 +3,7 @@
 import sys
 import time
 from contextlib import closing
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -20,7 +21,7 @@ from miaforge.evaluate.settings import Compute, Reading
 
 MODEL = "EleutherAI/pythia-70m"
 WORDS, SAMPLES, TOP_P = 64, 50, 0.95
-TEXTS = 8
+TEXTS = 6  # for all sides; `generate` takes some ten seconds for each
 
 
 def halves(encoder, texts):
@@ -80,29 +81,33 @@ def main(count=TEXTS):
     print(f"Best float32 product: {rate / 1e9:.0f} GFLOP/s on {torch.get_num_threads()} threads")
     checkpoint, model = resolve(MODEL), Plain(MODEL).model
     encoder = Encoder(checkpoint, Reading())
-    draws = list(halves(encoder, pile_texts(WORDS, count, skip=700)))
-    print(f"{MODEL}, {count} texts of {WORDS} words, {SAMPLES} samples each, top-p {TOP_P}")
+    more = list(halves(encoder, pile_texts(WORDS, 3 * count, skip=700)))
+    draws = more[:count]
+    print(f"{MODEL}, texts of {WORDS} words, {SAMPLES} samples each, top-p {TOP_P}")
 
-    def report(name, sample, plain_speed=None):
-        seconds, samples = timed(sample, draws)
+    def report(name, sample, some, plain_speed=None):
+        seconds, samples = timed(sample, some)
         speed = sum(len(ids) for _, _, ids in samples) / seconds
         share = matrix_work(model, samples) / seconds / rate
         ratio = f", {speed / plain_speed:.2f}x generate" if plain_speed else ""
-        print(f"{name}: {speed:,.0f} tokens/s, {share:.0%} of the limit{ratio}", flush=True)
+        figures = f"{speed:,.0f} tokens/s, {share:.0%} of the limit{ratio}"
+        print(f"{name}, {len(some)} texts: {figures}", flush=True)
         return speed
 
     torch.manual_seed(0)
-    plain_speed = report("model.generate", lambda some: plain_samples(model, some))
+    plain_speed = report("model.generate", partial(plain_samples, model), draws)
     with closing(TransformersBackend(checkpoint, Compute("cpu"), encoder, False)) as backend:
-        report(f"miaforge ({backend.facts['kernel']} kernel)", backend.sample, plain_speed)
+        name = f"miaforge ({backend.facts['kernel']} kernel)"
+        report(name, backend.sample, draws, plain_speed)
+        report(name, backend.sample, more)
     if not find_spec("vllm"):
         print("vLLM is not installed here; .ci/install-vllm makes an environment that has it")
         return
     with closing(VllmBackend(checkpoint, Compute(), encoder, False)) as backend:
-        name = f"vLLM ({backend.facts['device']})"
-        # On the CPU it is nearly as slow as `generate`, and half of the texts fill its batch.
-        draws = draws[: max(1, count // 2)] if backend.facts["device"] == "cpu" else draws
-        report(name, backend.sample, plain_speed)
+        device = backend.facts["device"]
+        # On the CPU it is about as slow as `generate`, and a few texts keep it busy.
+        some = draws[: -(-count // 2)] if device == "cpu" else draws
+        report(f"vLLM ({device})", backend.sample, some, plain_speed)
 
 
 if __name__ == "__main__":

@@ -53,6 +53,7 @@ class Engine:
             with loading(checkpoint):
                 self._engine = LLM(checkpoint.location, **options).llm_engine
         self.context: int = self._engine.model_config.max_model_len
+        self._vocabulary_size: int = self._engine.model_config.get_vocab_size()
 
     def _options(
         self, checkpoint: Checkpoint, compute: Compute, limit: int, trust_remote_code: bool
@@ -123,6 +124,8 @@ class Engine:
             raise InputError(
                 f"vLLM has room for {self.context} tokens of {self._name}; lower --max-tokens"
             )
+        if ids.max() >= self._vocabulary_size:  # it would end the engine
+            raise InputError(f"{self._name}: its tokenizer has tokens that its weights lack")
         name = str(next(self._numbers))
         params = SamplingParams(
             **settings, detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY
@@ -145,7 +148,7 @@ class Engine:
         """Ends the worker processes, and so frees all of their memory."""
         engine, self._engine = self._engine, None
         if engine:
-            engine.engine_core.shutdown()
+            engine.engine_core.shutdown(timeout=30)  # seconds until the workers are killed
 
 
 def _refuse_unsupported(checkpoint: Checkpoint, compute: Compute) -> None:

@@ -100,6 +100,8 @@ def test_what_vllm_cannot_answer_is_refused(engines):
         engines.vllm.gradient_norms([], 2)
     with pytest.raises(InputError, match="no whole distributions"):
         engines.vllm.divergences([], engines.vllm)
+    with pytest.raises(InputError, match="tokens that its weights lack"):
+        samples(engines.vllm, Draw(np.array([5, 10**6], np.int32), 4, GREEDY, 0, [0], ()))
     with pytest.raises(InputError, match="temperature"):
         samples(engines.vllm, Draw(engines.texts[0][:9], 4, Decoding(0.001), 0, [0], ()))
 

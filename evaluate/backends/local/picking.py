@@ -104,7 +104,7 @@ def _where(mask: Tensor, *parts: Tensor) -> list[Tensor]:
 
 
 def _block_sums(weights: Tensor) -> Tensor:
-    return weights.unflatten(1, (-1, _BLOCK)).sum(2)
+    return torch.unflatten(weights, 1, (-1, _BLOCK)).sum(2)
 
 
 def _clocks(keys: Tensor, first: int, size: int) -> Tensor:

@@ -172,7 +172,7 @@ class SharedPrompts:
             size, width = at.cell_rows.shape
             grid = rows.index_select(0, at.cell_rows.flatten()).unflatten(0, (size, width))
             product = grid.transpose(1, 2).flatten(2, 3) @ matrices[:size]
-            cells = product.unflatten(2, (width, -1)).transpose(1, 2).flatten(0, 1)
+            cells: Tensor = product.unflatten(2, (width, -1)).transpose(1, 2).flatten(0, 1)
             return cells.index_select(0, at.cells)
 
         query = query.unflatten(1, (key.shape[1], -1))
