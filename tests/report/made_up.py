@@ -32,9 +32,9 @@ def example(**fields):
     }
 
 
-def hostile_run(folder):
+def hostile_run(folder, subsets=HOSTILE[2:]):
     everything, cells = " ".join(HOSTILE), []
-    for at, name in enumerate(HOSTILE[2:]):
+    for at, name in enumerate(subsets):
         one = cell(2, rows=60, attacks=len(HOSTILE), seed=at, subset=name, model=HOSTILE[0])
         one.scores = dict(zip(HOSTILE, one.scores.values(), strict=True))
         cells.append(one)

@@ -35,8 +35,7 @@ def folder(tmp_path_factory):
         write_synthetic_run(folder / "usual", [cell(1), control]), folder / "usual.html"
     )
     with warnings.catch_warnings(action="error", category=UserWarning):
-        run = hostile_run(folder / "hostile")
-        miaforge.report(run, folder / "hostile.html", export=folder / "export")
+        miaforge.report(hostile_run(folder / "hostile"), folder / "hostile.html")
     return folder
 
 
@@ -93,9 +92,12 @@ def test_hostile_text_stays_text(visit, policy):
     assert page.locator(".text mark").first.inner_text() == HOSTILE[0][1:12]
 
 
-def test_hostile_names_stay_inside_the_export(folder):
-    assert {path.stem for path in folder.iterdir()} == {"usual", "hostile", "export"}
-    files = list((folder / "export").iterdir())
+def test_hostile_names_stay_inside_the_export(tmp_path, recwarn):
+    run, export = hostile_run(tmp_path / "run", ["/../../escaped"]), tmp_path / "export"
+    miaforge.report(run, tmp_path / "page.html", export=export)
+    assert {path.name for path in tmp_path.iterdir()} == {"run", "page.html", "export"}
+    assert not [one for one in recwarn if one.category is UserWarning]
+    files = list(export.iterdir())
     assert all(re.fullmatch(r"[a-z0-9-]+\.(csv|md|tex|pdf|json)", file.name) for file in files)
     tables = "".join(file.read_text("utf-8") for file in files if file.suffix in (".csv", ".tex"))
     assert '"=SUM' not in tables and "\"'=SUM" in tables and r"\textbackslash{}input" in tables
