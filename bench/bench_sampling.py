@@ -99,7 +99,8 @@ def main(count=TEXTS):
     with closing(TransformersBackend(checkpoint, Compute("cpu"), encoder, False)) as backend:
         name = f"miaforge ({backend.facts['kernel']} kernel)"
         report(name, backend.sample, draws, plain_speed)
-        report(name, backend.sample, more)
+        # `generate` takes one text at a time, so more texts would not change its rate.
+        report(name, backend.sample, more, plain_speed)
     if not find_spec("vllm"):
         print("vLLM is not installed here; .ci/install-vllm makes an environment that has it")
         return
