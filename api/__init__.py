@@ -47,12 +47,14 @@ _EXPORTS = {
     "import_benchmark": "exchange",
     "load_benchmark": "core.benchmark",
     "load_run": "core.runs",
+    "plan_study": "studying",
     "plant": "evaluation",
     "prune_cache": "evaluation",
     "publish": "publishing",
     "rebuild": "rebuilding",
     "report": "reporting",
     "run_attacks": "evaluation",
+    "run_study": "studying",
     "verify": "publishing",
     "write_card": "publishing",
 }
@@ -103,6 +105,8 @@ if TYPE_CHECKING:
     from miaforge.rebuilding import rebuild as rebuild
     from miaforge.reporting import report as report
     from miaforge.split import build_split as build_split
+    from miaforge.studying import plan_study as plan_study
+    from miaforge.studying import run_study as run_study
     from miaforge.validity.verdict import Check as Check
     from miaforge.wiki import build_wiki_events as build_wiki_events
     from miaforge.wiki import build_wiki_hard as build_wiki_hard

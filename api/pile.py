@@ -2,13 +2,21 @@
 
 from dataclasses import asdict
 from functools import partial
+from typing import TypedDict, Unpack
 
 from miaforge.builders.pile import recipe as pile
 from miaforge.builders.pile.build import fill_pile
 from miaforge.building import build_benchmark, overlap_filter
 from miaforge.core.benchmark import Benchmark
+from miaforge.core.cluster import Cluster, open_workers
 from miaforge.core.options import Integers, Names, PathLike, Paths, at_least, worker_count
 from miaforge.core.sources import Source, find_sources
+
+
+class _Placement(TypedDict, total=False):
+    """Not among the named parameters, which a stranger's manifest may set in `rebuild`."""
+
+    scheduler: str | None
 
 
 def build_pile(
@@ -30,24 +38,27 @@ def build_pile(
     overlap_text_column: str | None = None,
     workers: int | None = None,
     force: bool = False,
+    **placement: Unpack[_Placement],
 ) -> Benchmark:
     """Build a subset for each split method, domain, length bin and seed, in one pass.
 
     Members come from `train` and non-members from `test`. Of a Hub dataset named by its id,
-    one train shard is read unless `shards` asks for more. docs/pile.md has the rules.
+    one train shard is read unless `shards` asks for more. With `scheduler`, the workers of that
+    Dask cluster read the train shards. docs/pile.md has the rules.
     """
     at_least(1, shards=shards)
     chosen = pile.PileRecipe.parse(
         split, domains, bins, seeds, min_per_class, max_per_class, recipe
     )
     test_files = find_sources(test, hub_pattern="test.jsonl*")
-    fill = partial(
-        fill_pile, _train_files(train, shards), test_files, chosen, worker_count(workers)
-    )
+    inputs = _train_files(train, shards), test_files, chosen, worker_count(workers)
     overlap = overlap_filter(
         overlap_corpus, overlap_ngram, max_overlap, overlap_text_column, workers
     )
-    return build_benchmark("pile", asdict(chosen), fill, output, force, overlap)
+    with open_workers(**placement) as readers:
+        cluster = readers if isinstance(readers, Cluster) else None
+        fill = partial(fill_pile, *inputs, cluster)
+        return build_benchmark("pile", asdict(chosen), fill, output, force, overlap)
 
 
 def _train_files(train: Paths, shards: int | None) -> list[Source]:

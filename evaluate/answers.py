@@ -48,7 +48,7 @@ class Answerer:
     passages: Sequence[Passage]
     tokens: Sequence[int]  # of each passage
     shots_used: dict[str, int] = field(default_factory=dict)
-    _frequencies: Floats | None = None
+    frequencies: Floats | None = None
 
     def __call__(self, requests: Sequence[Request]) -> dict[Request, Any]:
         batches = defaultdict(list)
@@ -101,10 +101,10 @@ class Answerer:
         return self.samplers[role]
 
     def _log_frequencies(self) -> Floats:
-        if self._frequencies is None:
+        if self.frequencies is None:
             texts = [passage.scored_text for passage in self.passages]
-            self._frequencies = self.corpus().log_frequencies(self.target, self.cache, texts)
-        return self._frequencies
+            self.frequencies = self.corpus().log_frequencies(self.target, self.cache, texts)
+        return self.frequencies
 
     def _prefix(self, request: Shots) -> str:
         kind = "member" if request.members else "non-member"

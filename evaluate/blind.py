@@ -16,10 +16,22 @@ class Blind:
     scores: Floats | None  # for the subset's rows; None if they are too few
 
 
-def blind_for(data: Data, subset: Subset, cache_dir: Path | None) -> Blind:
-    rows = subset.checked_rows()
-    check = stored_check(rows, data.subset_count, data.folder, cache_dir)
-    if check.blind_scores is None:
-        return Blind(check, None)
-    places = pc.index_in(subset.rows["id"], rows["id"].combine_chunks()).to_numpy()
-    return Blind(check, check.blind_scores[places])
+class Blinds:
+    """Each subset's baseline, found once."""
+
+    def __init__(self, data: Data, cache_dir: Path | None) -> None:
+        self._data, self._cache_dir = data, cache_dir
+        self._found: dict[str, Blind] = {}
+
+    def __call__(self, subset: Subset) -> Blind:
+        if subset.name not in self._found:
+            self._found[subset.name] = self._find(subset)
+        return self._found[subset.name]
+
+    def _find(self, subset: Subset) -> Blind:
+        rows, data = subset.checked_rows(), self._data
+        check = stored_check(rows, data.subset_count, data.folder, self._cache_dir)
+        if check.blind_scores is None:
+            return Blind(check, None)
+        places = pc.index_in(subset.rows["id"], rows["id"].combine_chunks()).to_numpy()
+        return Blind(check, check.blind_scores[places])

@@ -2,12 +2,12 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -68,14 +68,32 @@ class Data:
     subset_count: int = 1  # in the benchmark, chosen or not
     labelled: bool = True
     subsets: list[Subset] = field(default_factory=list)
-    passages: list[Passage] = field(default_factory=list)
+    passages: Sequence[Passage] = field(default_factory=list)
     reserve: list[dict[str, Any]] = field(default_factory=list)  # distinct, and never scored
 
 
-def load_data(source: Any, columns: Columns, selection: Selection) -> Data:
+class Numbering(Protocol):
+    """Numbers distinct passages in the order of their arrival."""
+
+    def add(self, passages: Sequence[Passage]) -> list[int]: ...
+    def __contains__(self, passage: object) -> bool: ...
+    def finish(self) -> Sequence[Passage]: ...
+
+
+class _InMemory(dict[Passage, int]):
+    def add(self, passages: Sequence[Passage]) -> list[int]:
+        return [self.setdefault(passage, len(self)) for passage in passages]
+
+    def finish(self) -> Sequence[Passage]:
+        return list(self)
+
+
+def load_data(
+    source: Any, columns: Columns, selection: Selection, numbering: Numbering | None = None
+) -> Data:
     """`source` is a benchmark folder, plain files, or a pandas, Arrow or `datasets` table."""
     data = Data(os.fspath(source) if isinstance(source, str | os.PathLike) else "table")
-    indexes: dict[Passage, int] = {}
+    indexes = _InMemory() if numbering is None else numbering
     reserve: dict[Passage, dict[str, Any]] = {}
     for name, read, spare in _tables(source, columns, selection.subsets, data):
         table = read()
@@ -91,9 +109,7 @@ def load_data(source: Any, columns: Columns, selection: Selection) -> Data:
         validation = np.zeros(len(table), np.bool)
         if selection.tune:
             validation = sampling.validation_split(table, selection.seed, where)
-        own = [
-            indexes.setdefault(p, len(indexes)) for p in passages_of(table, selection.score_prompt)
-        ]
+        own = indexes.add(passages_of(table, selection.score_prompt))
         rows = table.select(["id", "label", "group"])
         data.subsets.append(
             Subset(name, sha256, rows, np.array(own), validation, read, _factors(table))
@@ -102,13 +118,13 @@ def load_data(source: Any, columns: Columns, selection: Selection) -> Data:
             reserve.update(
                 zip(passages_of(spare, selection.score_prompt), spare.to_pylist(), strict=True)
             )
-    data.passages = list(indexes)
     groups = {group for subset in data.subsets for group in subset.rows["group"].to_pylist()}
     data.reserve = [
         row
         for passage, row in reserve.items()
         if passage not in indexes and row["group"] not in groups
     ]
+    data.passages = indexes.finish()
     return data
 
 

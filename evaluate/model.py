@@ -92,6 +92,16 @@ class Model:
         machine = socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"), version("torch")
         return [self.backend_name, self._compute.device, self._compute.dtype, machine]
 
+    @cached_property
+    def parameters(self) -> int | None:
+        def count() -> int | None:
+            from miaforge.evaluate.backends.local.sizes import count_parameters
+
+            return count_parameters(self.checkpoint, self.reading.trust_remote_code)
+
+        has_weights = self.backend_name != "openai"
+        return self._cache.value(self.owner, "parameters", count) if has_weights else None
+
     def describe(self) -> dict[str, Any]:
         engine = self._backend.facts if self._backend else self._engine or {}
         return {
@@ -100,6 +110,7 @@ class Model:
             "backend": self.backend_name,
             **engine,
             **self.reading_facts,
+            "parameters": self.parameters,
             "tokens": dict(self.tokens),
             **({"samples": dict(self.outcomes), **self._sampled_by} if self.outcomes else {}),
         }

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,8 @@ from miaforge.evaluate.requests import Floats, Passage, Request, UnscorableError
 
 # Answers are held for a chunk at a time, at about 50 bytes a token.
 _CHUNK_TOKENS = 2_000_000
+_OPENING = 24  # characters; about as many tokens as make a family of passes
+Item = TypeVar("Item")
 Serve = Callable[[Sequence[Request]], Mapping[Request, Any]]
 
 
@@ -37,20 +39,35 @@ def text_order(passages: Sequence[Passage]) -> list[int]:
 
 
 def chunks(
-    order: Iterable[int], tokens: Sequence[int], attacks: Iterable[Attack]
+    order: Iterable[int],
+    tokens: Sequence[int],
+    attacks: Iterable[Attack],
+    passages: Sequence[Passage] | None = None,
 ) -> Iterator[list[int]]:
     """Runs of the passages in `order`, whose answers fit in memory together."""
     budget = _CHUNK_TOKENS // max(attack.passes for attack in attacks)
-    chunk: list[int] = []
-    room = budget
-    for index in order:
-        chunk.append(index)
-        room -= tokens[index] + 16  # a row has a cost of its own
-        if room <= 0:
-            yield chunk
-            chunk, room = [], budget
-    if chunk:
-        yield chunk
+    # A row has a cost of its own.
+    return runs(((at, passages[at] if passages else None, tokens[at] + 16) for at in order), budget)
+
+
+def runs(items: Iterable[tuple[Item, Passage | None, int]], budget: int) -> Iterator[list[Item]]:
+    """Consecutive items whose sizes add up to about `budget`.
+
+    A run never ends between a text and one that it begins, and grows to twice the budget rather
+    than part texts that open alike.
+    """
+    run: list[Item] = []
+    used, last = 0, ""
+    for item, passage, size in items:
+        text = (passage.prompt or "") + passage.text if passage else ""
+        is_alike = bool(last) and text[:_OPENING] == last[:_OPENING]
+        if run and used >= budget * (1 + is_alike) and not (last and text.startswith(last)):
+            yield run
+            run, used = [], 0
+        run.append(item)
+        used, last = used + size, text
+    if run:
+        yield run
 
 
 def score_chunk(
@@ -97,9 +114,13 @@ def _resume(steps: Steps, asked: Any, answers: Mapping[Request, Any]) -> Any:
     return steps.send(replies if several else replies[0])
 
 
-def _record(scores: Scores, place: tuple[int, int], value: Any, attack: Attack) -> None:
+def require_number(value: Any, attack: Attack) -> None:
     if not isinstance(value, int | float | np.number | np.bool):
         raise InputError(f"attack {attack.name} returned {type(value).__name__}, not a number")
+
+
+def _record(scores: Scores, place: tuple[int, int], value: Any, attack: Attack) -> None:
+    require_number(value, attack)
     if math.isfinite(value):
         scores.values[place] = value
         scores.partial[place] = isinstance(value, Partial)

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
@@ -29,6 +29,7 @@ from miaforge.core.runs import (
     write_metrics,
 )
 from miaforge.evaluate.attacks.registry import settings_of
+from miaforge.evaluate.blind import Blinds
 from miaforge.evaluate.data import Subset
 from miaforge.evaluate.examples import regenerated_examples, token_examples
 from miaforge.evaluate.generation.outcomes import REFUSALS
@@ -48,10 +49,10 @@ def write_run(
 ) -> Run:
     """`conclude` sees the folder with its scores, and may add files and fields of run.json."""
     started, data = time.perf_counter(), session.data
-    identity = {**session.identity, **(more_identity or {})}
+    identity = {**session.identity(session.attacks), **(more_identity or {})}
     with Output(output, RUN_FILE, force) as folder, closing(session):
         folder.holds(identity)
-        validity = _validity(session) if data.labelled else {}
+        validity = verdicts(data.subsets, session.blind) if data.labelled else {}
         models = _write_results(session, folder.staging)
         for role in ("reference", "paraphraser"):
             if helper := getattr(session.lineup, role):
@@ -63,20 +64,26 @@ def write_run(
                 "data": data.name,
                 "labels_hold_for": scope and scope.model_dump(),
                 **identity,
-                "factors": {one.name: one.factors for one in data.subsets if one.factors},
+                **subset_fields(data.subsets),
                 "validity": validity,
                 "skipped_attacks": session.skipped,
                 "models": models,
-                "validation_ids": {
-                    subset.name: subset.rows["id"].filter(subset.validation).to_pylist()
-                    for subset in data.subsets
-                    if subset.validation.any()
-                },
                 **(conclude(folder.staging) if conclude else {}),
                 "seconds": round(time.perf_counter() - started, 2),
             },
         )
     return load_run(folder.shown)
+
+
+def subset_fields(subsets: Sequence[Subset]) -> dict[str, Any]:
+    return {
+        "factors": {one.name: one.factors for one in subsets if one.factors},
+        "validation_ids": {
+            one.name: one.rows["id"].filter(one.validation).to_pylist()
+            for one in subsets
+            if one.validation.any()
+        },
+    }
 
 
 def finish_run(folder: Output, fields: Mapping[str, Any]) -> None:
@@ -103,29 +110,49 @@ def _draw_report(folder: Path, info: Mapping[str, Any]) -> list[str]:
     return [line for _, one in contents.statements for line in (one.headline, *one.sentences)]
 
 
+class ResultFiles:
+    """A run's scores, with a row group for each cell; its metrics; and its samples."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._scores = pq.ParquetWriter(folder / SCORES_FILE, SCORE_SCHEMA, compression="zstd")
+        self._metrics: list[dict[str, Any]] = []
+        self.samples = SampleFiles(folder)
+
+    def add_cell(self, session: Session, target: Model, scored: Scored, subset: Subset) -> None:
+        chosen = _tuned(scored, subset)
+        table = pa.concat_tables(_score_tables(scored, subset, chosen))
+        self._scores.write_table(table, row_group_size=len(table))
+        if session.data.labelled:
+            self._metrics += _metrics(session, target, scored, subset, chosen)
+
+    def close(self) -> None:
+        self._scores.close()
+        self.samples.close()
+        if self._metrics:
+            write_metrics(self._folder, self._metrics)
+
+
+def write_examples(folder: Path, examples: list[dict[str, Any]]) -> None:
+    if examples:
+        (folder / EXAMPLES_FILE).write_bytes(orjson.dumps(examples))
+
+
 def _write_results(session: Session, folder: Path) -> list[dict[str, Any]]:
-    """Write the scores, metrics, samples and examples, and return the targets' facts."""
-    data, count = session.data, session.lineup.extras.examples
-    models, metrics, examples, first = [], [], [], None
-    writer = pq.ParquetWriter(folder / SCORES_FILE, SCORE_SCHEMA, compression="zstd")
-    with writer, closing(SampleFiles(folder)) as samples:
+    """Returns the targets' facts."""
+    subsets, count = session.data.subsets, session.lineup.extras.examples
+    models, examples, first = [], [], None
+    with closing(ResultFiles(folder)) as files:
         for target in session.targets:
             with closing(target):
-                scored = score_target(session, target, samples.add)
+                scored = score_target(session, target, files.samples.add)
                 if first is None:
-                    first, examples = scored, token_examples(scored, data.subsets[0], count, target)
+                    first, examples = scored, token_examples(scored, subsets[0], count, target)
             models.append(scored.facts)
-            for subset in data.subsets:
-                chosen = _tuned(scored, subset)
-                writer.write_table(pa.concat_tables(_score_tables(scored, subset, chosen)))
-                if data.labelled:
-                    metrics += _metrics(session, target, scored, subset, chosen)
-    if data.labelled:
-        write_metrics(folder, metrics)
-    if first and (
-        examples := examples + regenerated_examples(first, data.subsets[0], count, folder)
-    ):
-        (folder / EXAMPLES_FILE).write_bytes(orjson.dumps(examples))
+            for subset in subsets:
+                files.add_cell(session, target, scored, subset)
+    if first:
+        write_examples(folder, examples + regenerated_examples(first, subsets[0], count, folder))
     return models
 
 
@@ -157,18 +184,18 @@ def _score_tables(scored: Scored, subset: Subset, chosen: dict[str, int]) -> Ite
         yield pa.table(columns, schema=SCORE_SCHEMA)
 
 
-def _validity(session: Session) -> dict[str, dict[str, Any]]:
-    verdicts = {}
-    with progress("Blind baselines", len(session.data.subsets), "subset") as bar:
-        for subset in session.data.subsets:
-            check = session.blind(subset).check
-            verdicts[subset.name] = {
+def verdicts(subsets: Sequence[Subset], blind: Blinds) -> dict[str, dict[str, Any]]:
+    found = {}
+    with progress("Blind baselines", len(subsets), "subset") as bar:
+        for subset in subsets:
+            check = blind(subset).check
+            found[subset.name] = {
                 "verdict": check.verdict,
                 "baseline": check.baseline,
                 "summary": check.summary,
             }
             bar.update()
-    return verdicts
+    return found
 
 
 def _metrics(

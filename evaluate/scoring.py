@@ -1,7 +1,7 @@
 """One target's scores of all of a session's passages."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from miaforge.evaluate.answers import Answerer
 from miaforge.evaluate.attacks.base import Attack
+from miaforge.evaluate.attacks.registry import Chosen
 from miaforge.evaluate.budget import BEYOND_BUDGET, fair_steps, within_budget
 from miaforge.evaluate.generation.saving import SampleTables
 from miaforge.evaluate.model import Model
@@ -29,8 +30,16 @@ class Scored:
     variants: list[Attack]
     spans: dict[str, range]  # of each attack's variants
     scores: Scores
-    passages: list[Passage]  # as the model saw them
+    passages: Sequence[Passage]  # as the model saw them
     facts: dict[str, Any]
+
+
+def variants_of(attacks: Sequence[Chosen], tune: bool) -> tuple[list[Attack], dict[str, range]]:
+    """The rows of the scores, and each attack's span of them."""
+    by_attack = {one.name: one.variants(tune) for one in attacks}
+    edges = pairwise(accumulate(map(len, by_attack.values()), initial=0))
+    spans = {name: range(*span) for name, span in zip(by_attack, edges, strict=True)}
+    return list(chain.from_iterable(by_attack.values())), spans
 
 
 def score_target(
@@ -38,17 +47,16 @@ def score_target(
 ) -> Scored:
     """`keep` gets the samples, a chunk at a time. The target stays loaded."""
     started = time.perf_counter()
-    by_attack = {one.name: one.variants(session.selection.tune) for one in session.attacks}
-    variants = [variant for own in by_attack.values() for variant in own]
-    edges = pairwise(accumulate(map(len, by_attack.values()), initial=0))
-    spans = {name: range(*span) for name, span in zip(by_attack, edges, strict=True)}
+    variants, spans = variants_of(session.attacks, session.selection.tune)
     serve, tables = session.answerer(target), SampleTables(session.data)
     scores = Scores.blank(len(variants), len(serve.passages))
     reached = np.zeros(len(serve.passages), np.bool)
     for attacks, order in _phases(session, serve, dict(enumerate(variants))):
         begun, total = 0, sum(serve.tokens) + len(serve.tokens)
         for chunk in (
-            own for some in order for own in chunks(some, serve.tokens, attacks.values())
+            own
+            for some in order
+            for own in chunks(some, serve.tokens, attacks.values(), serve.passages)
         ):
             begun += sum(serve.tokens[index] + 1 for index in chunk)
             session.meter.share_begun = begun / total

@@ -10,7 +10,7 @@ from miaforge.core.errors import InputError
 from miaforge.evaluate.answers import Answerer
 from miaforge.evaluate.attacks.base import SamplingAttack
 from miaforge.evaluate.attacks.registry import Chosen
-from miaforge.evaluate.blind import Blind, blind_for
+from miaforge.evaluate.blind import Blinds
 from miaforge.evaluate.data import Data, Selection, Subset
 from miaforge.evaluate.derived import DerivedTexts
 from miaforge.evaluate.frequencies import Corpus
@@ -38,28 +38,38 @@ class Session:
         self.derived = DerivedTexts(lineup.cache, selection.seed, lineup.compute.device)
         self.corpus = cache(lambda: Corpus(extras.corpus, extras.corpus_documents))
         self.shots = shot_pools(data, extras.shots, extras.member_shots)
-        self._blind: dict[str, Blind] = {}
+        self.blind = Blinds(data, lineup.cache.folder)
         self.skipped: dict[str, str] = {}
         fitted = map(self._with_given_count, attacks)
         self.attacks = [chosen for chosen in fitted if self._can_run(chosen, ask)]
-        if not self.attacks:
+        if attacks and not self.attacks:
             name, lack = next(iter(self.skipped.items()))
             raise InputError(f"no attack can run: {name}, for one, {lack}")
 
-    @property
-    def identity(self) -> dict[str, Any]:
-        """What decides the scores, beyond rounding."""
+    def add(self, chosen: Chosen, ask: bool = True) -> bool:
+        """One more attack. False if it is optional, and skipped."""
+        can_run = self._can_run(chosen, ask)
+        self.attacks += [chosen] * can_run
+        return can_run
+
+    def identity(self, attacks: Sequence[Chosen]) -> dict[str, Any]:
+        """What decides these attacks' scores, beyond rounding."""
         lineup = self.lineup
-        needs = {need for chosen in self.attacks for need in chosen.attack.needs}
+        needs = {need for chosen in attacks for need in chosen.attack.needs}
+        values = [value for chosen in attacks for value in vars(chosen.attack).values()]
         selection = {
             key: value for key, value in asdict(self.selection).items() if key != "subsets"
         }
         inputs = {
             "reference": lineup.reference and lineup.reference.checkpoint.identity,
             "control": self.control and self.control.checkpoint.identity,
-            "paraphraser": lineup.paraphraser and lineup.paraphraser.checkpoint.identity,
+            "paraphraser": "paraphraser" in needs
+            and lineup.paraphraser
+            and lineup.paraphraser.checkpoint.identity,
             "corpus": self.corpus().description if "corpus" in needs else None,
-            "helper_models": {name: one.identity for name, one in self.derived.helpers.items()},
+            "helper_models": {
+                name: one.identity for name, one in self.derived.helpers.items() if name in values
+            },
             "shots": {
                 ("members" if members else "nonmembers"): pool.sha256
                 for members, pool in self.shots.items()
@@ -69,28 +79,19 @@ class Session:
             "request_fields": lineup.serving.extra_fields,
             "reasoning_tokens": lineup.serving.reasoning_tokens,
         }
-        if any(chosen.attack.access == "text" for chosen in self.attacks):
+        if any(chosen.attack.access == "text" for chosen in attacks):
             inputs["prompting"] = asdict(lineup.prompting)
         return {
             "subsets": {subset.name: subset.sha256 for subset in self.data.subsets},
             "revisions": {one.checkpoint.name: one.checkpoint.identity for one in self.targets},
-            "attacks": {chosen.name: chosen.describe() for chosen in self.attacks},
+            "attacks": {chosen.name: chosen.describe() for chosen in attacks},
             "inputs": {key: value for key, value in inputs.items() if value},
             "options": {**selection, **asdict(lineup.reading), "dtype": lineup.compute.dtype},
         }
 
     def answerer(self, target: Model) -> Answerer:
-        """Cuts the passages, once, to what both the target and the reference can read."""
-        passages, lineup = self.data.passages, self.lineup
-        models = [target, *filter(None, [lineup.reference])]
-        while True:
-            fits = [model.fit(passages) for model in models]
-            lengths = [min(length for length, _ in own) for own in zip(*fits, strict=True)]
-            cut = [_cut(*pair) for pair in zip(passages, lengths, strict=True)]
-            # One model's cut can be longer in the other's tokens than the text it came from.
-            if len(models) == 1 or cut == passages:
-                break
-            passages = cut
+        lineup = self.lineup
+        cut, tokens = fit_passages(self.data.passages, target, lineup.reference)
         return Answerer(
             target,
             lineup.reference,
@@ -100,13 +101,8 @@ class Session:
             self.corpus,
             self.shots,
             cut,
-            [count for _, count in fits[0]],
+            tokens,
         )
-
-    def blind(self, subset: Subset) -> Blind:
-        if subset.name not in self._blind:
-            self._blind[subset.name] = blind_for(self.data, subset, self.lineup.cache.folder)
-        return self._blind[subset.name]
 
     def labels_hold(self, target: Model, subset: Subset) -> str:
         """Whether the model is one for which the subset's labels are known to hold."""
@@ -143,6 +139,21 @@ class Session:
         if lack:
             self.skipped[chosen.name] = f"needs {lack}"
         return lack is None
+
+
+def fit_passages(
+    passages: Sequence[Passage], target: Model, reference: Model | None
+) -> tuple[list[Passage], list[int]]:
+    """The passages cut, once, to what both models can read; and their tokens for the target."""
+    models = [target, *filter(None, [reference])]
+    while True:
+        fits = [model.fit(passages) for model in models]
+        lengths = [min(length for length, _ in own) for own in zip(*fits, strict=True)]
+        cut = [_cut(*pair) for pair in zip(passages, lengths, strict=True)]
+        # One model's cut can be longer in the other's tokens than the text it came from.
+        if len(models) == 1 or cut == passages:
+            return cut, [count for _, count in fits[0]]
+        passages = cut
 
 
 def _cut(passage: Passage, length: int) -> Passage:

@@ -40,10 +40,15 @@ class ShotPool:
         facts = model.reading_facts
         # Both counts include the start token, which occurs once.
         room = facts["context"] + (facts["start_token"] is not None)
-        room -= np.quantile(tokens, _SHARE_THAT_FITS, method="inverted_cdf")
+        room -= typical_tokens(tokens)
         fits = [size <= room for _, size in model.fit([Passage(text) for text in prefixes])]
         used = max(1, int(sum(fits)))
         return prefixes[used - 1], used
+
+
+def typical_tokens(tokens: Sequence[int]) -> int:
+    """The length that a prefix leaves room for."""
+    return int(np.quantile(tokens, _SHARE_THAT_FITS, method="inverted_cdf"))
 
 
 def shot_pools(data: Data, shots: Any, member_shots: Any) -> dict[bool, ShotPool]:
@@ -73,10 +78,10 @@ def shot_pools(data: Data, shots: Any, member_shots: Any) -> dict[bool, ShotPool
 def _check(rows: list[dict[str, Any]], data: Data, flag: str) -> None:
     if not rows:
         raise InputError(f"{flag} names a file with no text")
-    scored = {passage.text.strip() for passage in data.passages}
-    for row in rows:
-        if row.get("response", row["text"]).strip() in scored:
+    shots = {row.get("response", row["text"]).strip(): row["text"] for row in rows}
+    for passage in data.passages:
+        if text := shots.get(passage.text.strip()):
             raise InputError(
-                f"{flag}: {row['text'][:50]!r} is also a scored row, and would follow itself; "
+                f"{flag}: {text[:50]!r} is also a scored row, and would follow itself; "
                 "use other texts, or --reserve"
             )

@@ -19,6 +19,7 @@ from miaforge.cli import (  # noqa: F401 (each registers its commands)
     rebuilding,
     reporting,
     split,
+    studying,
     wiki,
 )
 from miaforge.cli.app import app

@@ -56,6 +56,9 @@ def pile(
     max_overlap: MaxOverlap = None,
     overlap_text_column: OverlapTextColumn = None,
     workers: Workers = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="A Dask scheduler, whose workers read the train shards.")
+    ] = None,
     force: Force = False,
 ) -> None:
     """The Pile's truncate, complete and relative splits."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from miaforge.builders.pile.scan import TrainScan, scan_test
 from miaforge.builders.pile.selection import Candidates, cell_capacity, select
 from miaforge.builders.pile.subsets import write_subsets
 from miaforge.core.benchmark import BenchmarkWriter
+from miaforge.core.cluster import Workers
 from miaforge.core.console import notify, progress
 from miaforge.core.errors import InputError
 from miaforge.core.hashing import fingerprint
@@ -37,6 +38,7 @@ def fill_pile(
     test: Sequence[Source],
     recipe: PileRecipe,
     workers: int,
+    cluster: Workers | None,
     writer: BenchmarkWriter,
 ) -> Provenance:
     if both := set(train) & set(test):
@@ -46,7 +48,8 @@ def fill_pile(
         gigabytes = sum(source.size for source in remote) / 1e9
         notify(f"Download: {gigabytes:.2f} GB in {len(remote)} files, less what is cached already")
     test = [source.downloaded() for source in test]
-    train = [source.downloaded() for source in train]
+    if cluster is None:  # otherwise each worker fetches the shard that it reads
+        train = [source.downloaded() for source in train]
 
     # Store 0 holds test texts. With several shards, the finished ones outlive a failure.
     resumable = len(train) > 1
@@ -67,7 +70,13 @@ def fill_pile(
             test_counts = grid.count(domains, grid.eligible(domains, pool.documents["words"]))
             capacity = cell_capacity(grid, test_counts)
             scan = TrainScan(grid, capacity, pool, stores)
-            sample = scan.run(shards, workers, bar.update, resumable)
+            if cluster is None:
+                sample = scan.run(shards, workers, bar.update, resumable)
+            else:
+                anywhere = {
+                    n: replace(s, path=s.path and s.path.absolute()) for n, s in shards.items()
+                }
+                sample = scan.run_on(cluster, anywhere, bar.update, resumable)
             sources = list(records)
         finally:
             hasher.shutdown(cancel_futures=True)

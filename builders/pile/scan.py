@@ -1,11 +1,12 @@
 """The one pass over the test files and over each train shard."""
 
 import json
+import tempfile
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from miaforge.builders.pile.documents import (
     LINE_SCHEMA,
     Block,
     Documents,
+    Texts,
     TextStore,
     contained,
     hash_rival_cuts,
@@ -23,7 +25,9 @@ from miaforge.builders.pile.documents import (
 from miaforge.builders.pile.grid import Counts, Grid
 from miaforge.builders.pile.recipe import PileRecipe
 from miaforge.core.blocks import map_blocks
+from miaforge.core.cluster import Workers
 from miaforge.core.hashing import Hashes
+from miaforge.core.options import worker_count
 from miaforge.core.output import atomic_file
 from miaforge.core.sources import Source
 
@@ -85,10 +89,18 @@ class TrainScan:
     the thresholds of the shards that are finished, so its checkpoint needs theirs.
     """
 
-    def __init__(self, grid: Grid, capacity: Counts, test: TestPool, stores: Sequence[Path]):
+    def __init__(
+        self,
+        grid: Grid,
+        capacity: Counts,
+        test: TestPool,
+        stores: Sequence[Path],
+        thresholds: Hashes | None = None,
+    ) -> None:
         self._grid, self._capacity, self._test, self._stores = grid, capacity, test, stores
         self._total = self._empty()
-        self._thresholds = (capacity > 0) * np.uint64(np.iinfo(np.uint64).max)
+        widest = (capacity > 0) * np.uint64(np.iinfo(np.uint64).max)
+        self._thresholds = widest if thresholds is None else thresholds
         self._finished: list[str] = []
         self._lock = threading.Lock()
         self._stopped = threading.Event()
@@ -97,9 +109,7 @@ class TrainScan:
         self, shards: dict[int, Source], workers: int, advance: Advance, resumable: bool
     ) -> TrainSample:
         """`shards` maps each file's store number to the file."""
-        saved = self._restore(set(shards)) if resumable else set()
-        advance(sum(shards[number].size for number in saved))
-        remaining = {number: shard for number, shard in shards.items() if number not in saved}
+        remaining = self._remaining(shards, advance, resumable)
         readers = max(1, min(len(remaining), workers))
         parsers = max(1, workers // readers)
         with ThreadPoolExecutor(readers) as pool:
@@ -113,6 +123,34 @@ class TrainScan:
             finally:
                 self._stopped.set()
         return self._total
+
+    def run_on(
+        self, cluster: Workers, shards: dict[int, Source], advance: Advance, resumable: bool
+    ) -> TrainSample:
+        """As `run`, with each shard read by a worker. Only this process writes the stores."""
+        waiting = iter(self._remaining(shards, advance, resumable).items())
+        test = replace(self._test, documents=self._test.documents[:0])
+        tasks = (
+            _ShardTask(*one, self._grid, self._capacity, test, self._thresholds, [*self._finished])
+            for one in waiting
+        )
+        for task, result in cluster.run(lambda: next(tasks, None)):
+            if isinstance(result, Exception):
+                raise result
+            sample, texts = result
+            self._stores[task.number].write_bytes(texts)
+            if resumable:
+                self._save(task.number, sample, task.relied_on)
+            self._merge(task.number, sample)
+            advance(task.shard.size)
+        return self._total
+
+    def _remaining(
+        self, shards: dict[int, Source], advance: Advance, resumable: bool
+    ) -> dict[int, Source]:
+        saved = self._restore(set(shards)) if resumable else set()
+        advance(sum(shards[number].size for number in saved))
+        return {number: shard for number, shard in shards.items() if number not in saved}
 
     def _empty(self) -> TrainSample:
         return TrainSample(
@@ -211,3 +249,26 @@ class TrainScan:
         for number in shards - restored:
             self._checkpoint(number).unlink(missing_ok=True)
         return restored
+
+
+@dataclass
+class _ShardTask:
+    number: int
+    shard: Source
+    grid: Grid
+    capacity: Counts
+    test: TestPool
+    thresholds: Hashes
+    relied_on: list[str]
+
+    def __call__(self) -> tuple[TrainSample, bytes]:
+        """The shard's sample, and the contents of its store."""
+        with tempfile.TemporaryDirectory() as folder:
+            stores = [Path(folder, "texts")]
+            scan = TrainScan(self.grid, self.capacity, self.test, stores, self.thresholds)
+            shards = {0: self.shard.downloaded()}
+            sample = scan.run(shards, worker_count(None), lambda _: None, resumable=False)
+            kept = sample.documents
+            texts = Texts(kept, stores, 0)
+        kept["store"], kept["start"], kept["end"] = self.number, texts.starts, texts.ends
+        return replace(sample, parts=[kept]), texts.data.tobytes()

@@ -1,0 +1,176 @@
+"""What a study file may say (docs/studies.md). Nothing here can run code or name a key."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from miaforge.core.errors import InputError, first_line
+from miaforge.evaluate import defaults
+from miaforge.evaluate.analyses.measuring import MEASUREMENTS, MeasureSettings
+
+_MAX_FILE_BYTES = 1_000_000
+_FLAGS = {
+    "trust_remote_code": "--trust-remote-code",
+    "api_key_env": "--server URL=VARIABLE",
+    "paraphraser_api_key_env": "--server URL=VARIABLE",
+    "scheduler": "--scheduler",
+    "device": "--device",
+    "cache_dir": "--cache-dir",
+    "output": "-o",
+}
+
+
+def _named_by(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+def _flat(table: Any) -> Any:
+    """TOML reads `min_k.k = 0.1` as a table in a table."""
+    if not isinstance(table, dict):
+        return table
+    flat = {}
+    for key, value in table.items():
+        inner = isinstance(value, dict)
+        flat.update({f"{key}.{k}": v for k, v in value.items()} if inner else {key: value})
+    return flat
+
+
+_ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+_FILLED = Field(min_length=1)
+Words = Annotated[list[str], _ONE_OR_MORE, _FILLED]
+Values = dict[str, Annotated[list[Any], _FILLED]]
+Settings = Annotated[dict[str, Any], BeforeValidator(_flat)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+    def given(self, kind: type["Table"]) -> dict[str, Any]:
+        """The options of one kind that the file states."""
+        return self.model_dump(include=set(kind.model_fields), exclude_unset=True)
+
+
+class AttackEntry(Table):
+    attack: Words
+    vary: Values = {}
+    grid: Values = {}
+
+
+Attacks = Annotated[list[Annotated[AttackEntry, _named_by("attack")]], _ONE_OR_MORE, _FILLED]
+
+
+class ModelOptions(Table):
+    """Unset ones take `evaluate`'s defaults."""
+
+    reference: str | None = None
+    paraphraser: str | None = None
+    paraphraser_base_url: str | None = None
+    tokenizer: str | None = None
+    backend: str | None = None
+    base_url: str | None = None
+    dtype: str | None = None
+    tensor_parallel: int | None = None
+    batch_tokens: int | None = None
+    max_tokens: int | None = None
+    force_bos: bool | None = None
+    chat_format: str | None = None
+    prompt_style: str | None = None
+    concurrency: int | None = None
+    request_fields: dict[str, Any] | None = None
+    reasoning_tokens: int | None = None
+    max_refused: float | None = None
+    input_price: float | None = None
+    output_price: float | None = None
+
+
+class ModelEntry(ModelOptions):
+    model: str = Field(pattern=r"^[^=+@\s-]")  # a spreadsheet would read these as formulas
+    control: bool = False
+    attacks: Attacks | None = None
+
+
+Models = Annotated[list[Annotated[ModelEntry, _named_by("model")]], _ONE_OR_MORE, _FILLED]
+
+
+class BenchmarkOptions(Table):
+    subsets: Words | None = None
+    max_rows: int | None = None
+    tune: bool | None = None
+    reserve: bool | None = None
+    score_prompt: bool | None = None
+    shots: str | None = None
+    member_shots: str | None = None
+    corpus: Words | None = None
+    corpus_documents: int | None = None
+    template: str | None = None
+    instruction_template: str | None = None
+    text_column: str | None = None
+    label_column: str | None = None
+    id_column: str | None = None
+    group_column: str | None = None
+    prompt_column: str | None = None
+    response_column: str | None = None
+
+
+class BenchmarkEntry(BenchmarkOptions):
+    name: str | None = Field(None, pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
+    data: str | None = None
+    build: dict[str, Any] | None = None
+    models: Models | None = None
+    attacks: Attacks | None = None
+    settings: Settings = {}
+
+
+class MeasureEntry(MeasureSettings):
+    model_config = ConfigDict(strict=True)
+
+    measurements: Words = Field([*MEASUREMENTS])
+    benchmarks: Words = Field(["*"])
+    subsets: Words = Field(["*"])
+    models: Words = Field(["*"])
+
+    @property
+    def settings(self) -> MeasureSettings:
+        return MeasureSettings(**self.model_dump(include=set(MeasureSettings.model_fields)))
+
+
+class StudyFile(ModelOptions, BenchmarkOptions):
+    name: str | None = None
+    seed: int = Field(0, ge=0)
+    examples: int = Field(defaults.EXAMPLES, ge=0, le=100)
+    unit_characters: int = Field(1_000_000, ge=1, le=8_000_000)
+    benchmarks: Annotated[list[Annotated[BenchmarkEntry, _named_by("data")]], _ONE_OR_MORE, _FILLED]
+    models: Models | None = None
+    attacks: Attacks = [AttackEntry(attack=[defaults.ATTACKS])]
+    settings: Settings = {}
+    measure: Annotated[
+        list[MeasureEntry], BeforeValidator(lambda one: [one] if isinstance(one, dict) else one)
+    ] = []
+
+
+def read_study_file(file: Path) -> StudyFile:
+    try:
+        if file.stat().st_size > _MAX_FILE_BYTES:
+            raise InputError("a study file is at most 1 MB")
+        return StudyFile.model_validate(tomllib.loads(file.read_text("utf-8-sig")))
+    except ValidationError as error:
+        faults = sorted(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+        raise InputError(_in_words(faults[0])) from error
+    except OSError as error:
+        raise InputError(str(error.strerror)) from error
+    except (UnicodeError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"not UTF-8 TOML: {first_line(error)}") from error
+
+
+def _in_words(fault: Any) -> str:
+    parts = (f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
+    place, key = "".join(parts).lstrip("."), fault["loc"][-1]
+    if fault["type"] == "extra_forbidden" and key in _FLAGS:
+        return f"{place}: a study file cannot set this; pass {_FLAGS[key]}"
+    if fault["type"] == "extra_forbidden":
+        return f"unknown key {place}; docs/studies.md lists the keys"
+    # A table may hold anything, so only a plain value is quoted.
+    found = "" if isinstance(fault["input"], dict | list) else f", not {fault['input']!r:.60}"
+    return f"{place}: {fault['msg'][0].lower()}{fault['msg'][1:]}{found}"
