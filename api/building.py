@@ -3,12 +3,12 @@
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import pyarrow.parquet as pq
 
 from miaforge import __version__
-from miaforge.cards.card import write_card
+from miaforge.cards.card import keep_edited_card, write_card
 from miaforge.cards.results import RESULTS
 from miaforge.core.benchmark import MANIFEST, Benchmark, BenchmarkWriter, data_file, load_benchmark
 from miaforge.core.errors import InputError
@@ -23,11 +23,21 @@ if TYPE_CHECKING:  # it loads numba, which a build without the filter may not ne
     from miaforge.builders.overlap import OverlapFilter
 
 
+class OverlapOptions(TypedDict, total=False):
+    """The keywords of the overlap filter, which every builder takes (docs/matched.md)."""
+
+    overlap_corpus: Paths | None
+    overlap_ngram: int | None
+    max_overlap: float | None
+    overlap_text_column: str | None
+    workers: int | None
+
+
 def overlap_filter(
-    corpus: Paths | None,
-    ngram: int | None,
-    max_overlap: float | None,
-    text_column: str | None = None,
+    overlap_corpus: Paths | None = None,
+    overlap_ngram: int | None = None,
+    max_overlap: float | None = None,
+    overlap_text_column: str | None = None,
     workers: int | None = None,
     share_name: str = "max_overlap",
 ) -> "OverlapFilter | None":
@@ -36,19 +46,19 @@ def overlap_filter(
     Without a corpus, non-members are compared with the members of their own subset.
     """
     cores = worker_count(workers)
-    if text_column and not corpus:
+    if overlap_text_column and not overlap_corpus:
         raise InputError("--overlap-text-column needs --overlap-corpus")
-    if not corpus and ngram is None and max_overlap is None:
+    if not overlap_corpus and overlap_ngram is None and max_overlap is None:
         return None
-    at_least(1, overlap_ngram=ngram)
-    n = ngram or 13
+    at_least(1, overlap_ngram=overlap_ngram)
+    n = overlap_ngram or 13
     share = max_overlap if max_overlap is not None else 0.2 if n == 7 else 0.8
     if not 0 <= share <= 1:
         raise InputError(f"--{share_name.replace('_', '-')} is a share from 0 to 1, not {share:g}")
     from miaforge.builders.overlap import OverlapFilter
 
-    files = find_sources(corpus) if corpus else []
-    return OverlapFilter(files, n, share, text_column, cores, share_name)
+    files = find_sources(overlap_corpus) if overlap_corpus else []
+    return OverlapFilter(files, n, share, overlap_text_column, cores, share_name)
 
 
 def build_benchmark(
@@ -105,9 +115,11 @@ def finish_build(folder: Output, manifest: Manifest) -> None:
     same_rows = folder.holds(
         manifest.model_dump(mode="json", exclude_none=True, include={"subsets"})
     )
-    if same_rows and (folder.path / RESULTS).is_file():
-        shutil.copyfile(folder.path / RESULTS, folder.staging / RESULTS)
+    results = folder.path / RESULTS
+    if same_rows and results.is_file() and not results.is_symlink():
+        shutil.copyfile(results, folder.staging / RESULTS)
     manifest.checks = check_built(folder.staging, manifest.subsets)
+    keep_edited_card(folder.path)
     folder.commit(describe_folder(folder.staging, manifest))
 
 

@@ -10,22 +10,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from miaforge.builders.importers.subsets import select_subsets
 from miaforge.building import build_benchmark
-from miaforge.core.benchmark import (
-    DEFAULT_SUBSET,
-    Benchmark,
-    BenchmarkWriter,
-)
+from miaforge.core.benchmark import DEFAULT_SUBSET, Benchmark, BenchmarkWriter
 from miaforge.core.console import progress
 from miaforge.core.errors import InputError
 from miaforge.core.figures import add_table
 from miaforge.core.manifest import LabelScope, Provenance
-from miaforge.core.options import DEFAULT_SEED, Names, PathLike, at_least, names, seed_list
+from miaforge.core.options import (
+    DEFAULT_SEED,
+    Names,
+    PathLike,
+    at_least,
+    names,
+    seed_list,
+    select_subsets,
+)
 from miaforge.core.published import find_benchmark
+from miaforge.core.receipts import cache_folder
 from miaforge.core.sources import find_sources
 from miaforge.core.tables import Columns
-from miaforge.evaluate.cache import default_folder
 from miaforge.validity.check import Check, stored_check
 
 _PLAIN_SCOPE = "The labels are those of the source file; miaforge has not checked them."
@@ -57,7 +60,7 @@ def check(
     columns = Columns(text=text_column, label=label_column, id=id_column, group=group_column)
     found = _open(data, columns, subsets)
     folder = found.benchmark.path if found.benchmark and not no_cache else None
-    cache = None if no_cache else Path(cache_dir or default_folder()).expanduser()
+    cache = None if no_cache else Path(cache_dir or cache_folder()).expanduser()
     # A subset's verdict is the same whether or not the others are asked for.
     judged = len((found.benchmark or found).subsets)
     checks = {}
@@ -141,11 +144,10 @@ def plain_rows(data: Any, columns: Columns) -> pa.Table:
 
 def _open(data: Any, columns: Columns, subsets: Names | None) -> _Data:
     benchmark = find_benchmark(data)
-    globs = names(subsets or [])
     if benchmark:
         benchmark.require_text()
-        return _Data(select_subsets(benchmark.subsets, globs), benchmark.rows, benchmark)
-    return _Data(select_subsets([DEFAULT_SUBSET], globs), lambda _: plain_rows(data, columns))
+        return _Data(select_subsets(benchmark.subsets, subsets), benchmark.rows, benchmark)
+    return _Data(select_subsets([DEFAULT_SUBSET], subsets), lambda _: plain_rows(data, columns))
 
 
 def _inherited(data: Any, parent: Benchmark | None) -> Provenance:

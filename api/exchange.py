@@ -1,27 +1,28 @@
 """Public benchmarks in, and our benchmarks out to other tools."""
 
 import filecmp
-import tempfile
-from collections.abc import Callable
+import os
 from functools import partial
 from pathlib import Path
+from typing import Unpack
 
-from miaforge.builders.exporting import WRITERS
+from miaforge.builders.exporting import ONE_FILE, write_mimir
 from miaforge.builders.importers.bookmia import import_bookmia
 from miaforge.builders.importers.hubble import import_hubble
 from miaforge.builders.importers.mimir import import_mimir
-from miaforge.builders.importers.subsets import Request, select_subsets
+from miaforge.builders.importers.subsets import Request
 from miaforge.builders.importers.wikimia import (
     import_wikimia,
     import_wikimia_24,
     import_wikimia_hard,
 )
-from miaforge.building import build_benchmark, overlap_filter
-from miaforge.core.benchmark import Benchmark, load_benchmark
+from miaforge.building import OverlapOptions, build_benchmark, overlap_filter
+from miaforge.core.benchmark import Benchmark
 from miaforge.core.console import notify
 from miaforge.core.errors import InputError, unknown
-from miaforge.core.options import Names, PathLike, Paths, names
-from miaforge.core.output import Output
+from miaforge.core.options import Names, PathLike, Paths, names, select_subsets
+from miaforge.core.output import Output, atomic_file
+from miaforge.core.published import open_benchmark
 
 _IMPORTERS = {
     "wikimia": import_wikimia,
@@ -32,7 +33,6 @@ _IMPORTERS = {
     "hubble": import_hubble,
 }
 _EXPORT_MARKER = ".miaforge-export.json"
-_SUFFIXES = {"wikimia": ".jsonl", "csv": ".csv"}
 
 
 def import_benchmark(
@@ -42,12 +42,8 @@ def import_benchmark(
     from_files: Paths | None = None,
     subsets: Names | None = None,
     by_copies: bool = False,
-    overlap_corpus: Paths | None = None,
-    overlap_ngram: int | None = None,
-    max_overlap: float | None = None,
-    overlap_text_column: str | None = None,
-    workers: int | None = None,
     force: bool = False,
+    **filtering: Unpack[OverlapOptions],
 ) -> Benchmark:
     """Turn a public benchmark into a benchmark folder, with repeated rows removed and counted.
 
@@ -60,12 +56,9 @@ def import_benchmark(
     if by_copies and name != "hubble":
         raise InputError("--by-copies applies to hubble only")
     request = Request(from_files, sorted(names(subsets or [])), by_copies)
-    overlap = overlap_filter(
-        overlap_corpus, overlap_ngram, max_overlap, overlap_text_column, workers
-    )
     parameters = {"name": name, "subsets": request.subsets, "by_copies": by_copies}
     fill = partial(_IMPORTERS[name], request)
-    return build_benchmark("import", parameters, fill, output, force, overlap)
+    return build_benchmark("import", parameters, fill, output, force, overlap_filter(**filtering))
 
 
 def export_benchmark(
@@ -78,47 +71,42 @@ def export_benchmark(
 ) -> Path:
     """Write a benchmark's scored rows as wikimia (JSONL), mimir or csv, and return where.
 
-    `output` is a folder or, for one subset, a .jsonl or .csv file. By default it is a folder in
-    the working directory, named after the benchmark and the format.
+    `benchmark` is a folder or `org/name@version`. `output` is a folder or, for one subset, a
+    .jsonl or .csv file. By default it is a folder in the working directory, named after the
+    benchmark and the format.
     """
     layout = "wikimia" if format.lower() == "jsonl" else format.lower()
-    if layout not in WRITERS:
-        raise unknown("format", format, WRITERS)
-    source = load_benchmark(benchmark)
-    chosen = select_subsets(source.subsets, names(subsets or []))
-    target = Path(output or f"{source.path.resolve().name}-{layout}").expanduser()
+    if layout not in (layouts := [*ONE_FILE, "mimir"]):
+        raise unknown("format", format, layouts)
+    source = open_benchmark(benchmark)
+    chosen = select_subsets(source.subsets, subsets)
+    target = Path(output or f"{Path(os.path.realpath(benchmark)).name}-{layout}").expanduser()
     if not source.manifest.redistributable:
         notify("This benchmark's text may not be republished; its README.md says why.")
+    suffix, write = ONE_FILE.get(layout, ("", None))
 
-    def write(folder: Path) -> None:
-        for subset in chosen:
-            WRITERS[layout](source.rows(subset), folder, subset)
-
-    if target.suffix.lower() in _SUFFIXES.values():
-        if target.suffix.lower() != _SUFFIXES.get(layout):
+    if target.suffix.lower() in (".jsonl", ".csv"):
+        if write is None or target.suffix.lower() != suffix:
             raise InputError(f"{target}: format {layout} is not written as a {target.suffix} file")
-        if len(chosen) > 1:
+        if len(chosen) != 1:
             raise InputError(f"{target} holds one subset: name a folder, or pass --subsets")
-        _write_file(write, target, force)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_file(target) as file:
+            write(source.rows(chosen[0]), file)
+            if target.exists() and not force and not filecmp.cmp(file, target, shallow=False):
+                raise InputError(
+                    f"{target} holds different work; choose another -o, or pass --force to "
+                    "replace it"
+                )
         return target
-    identity = {
-        "format": layout,
-        "subsets": {subset: source.manifest.subsets[subset].sha256 for subset in chosen},
-    }
+    hashes = {subset: source.manifest.subsets[subset].sha256 for subset in chosen}
+    identity = {"format": layout, "subsets": hashes}
     with Output(target, _EXPORT_MARKER, force) as folder:
         if not folder.holds(identity):
-            write(folder.staging)
+            for subset in chosen:
+                if write:
+                    write(source.rows(subset), folder.staging / f"{subset}{suffix}")
+                else:
+                    write_mimir(source.rows(subset), folder.staging, subset)
             folder.commit(identity)
     return target
-
-
-def _write_file(write: Callable[[Path], None], target: Path, force: bool) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as work:
-        write(Path(work))
-        [file] = Path(work).iterdir()
-        if target.exists() and not force and not filecmp.cmp(file, target, shallow=False):
-            raise InputError(
-                f"{target} holds different work; choose another -o, or pass --force to replace it"
-            )
-        file.replace(target)

@@ -4,17 +4,16 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from miaforge.builders.dolma import DOLMA, PALOMA, PALOMA_FILES, fill_dolma
 from miaforge.builders.length_report import describe_matched
 from miaforge.builders.lengths import Ruler
 from miaforge.builders.matched import fill_matched
 from miaforge.builders.matching import DEFAULT_BINS, DEFAULT_GRID_BINS, Matching
-from miaforge.builders.overlap import OverlapFilter
 from miaforge.builders.tulu.build import fill_tulu
 from miaforge.builders.tulu.catalog import choose_sources, locate
-from miaforge.building import build_benchmark, overlap_filter
+from miaforge.building import OverlapOptions, build_benchmark, overlap_filter
 from miaforge.core.benchmark import Benchmark, BenchmarkWriter
 from miaforge.core.errors import InputError, unknown
 from miaforge.core.manifest import Provenance
@@ -44,12 +43,8 @@ def build_matched(
     source_column: str | None = None,
     prompt_column: str | None = None,
     response_column: str | None = None,
-    overlap_corpus: Paths | None = None,
-    overlap_ngram: int | None = None,
-    max_overlap: float | None = None,
-    overlap_text_column: str | None = None,
-    workers: int | None = None,
     force: bool = False,
+    **filtering: Unpack[OverlapOptions],
 ) -> Benchmark:
     """Draw equally many members and non-members in each bin of length, evenly over sources.
 
@@ -65,13 +60,10 @@ def build_matched(
         prompt=prompt_column,
         response=response_column,
     )
-    overlap = overlap_filter(
-        overlap_corpus, overlap_ngram, max_overlap, overlap_text_column, workers
-    )
     fill = partial(fill_matched, find_sources(members), find_sources(nonmembers), columns)
     parameters = {f"{role}_column": name for role, name in asdict(columns).items() if name}
     ruler = Ruler(unit, tokenizer)
-    return _build("matched", parameters, fill, ruler, matching, overlap, output, force)
+    return _build("matched", parameters, fill, ruler, matching, filtering, output, force)
 
 
 def build_tulu(
@@ -89,12 +81,8 @@ def build_tulu(
     trim: float = 5.0,
     max_per_class: int | None = 1000,
     seed: int = DEFAULT_SEED,
-    overlap_corpus: Paths | None = None,
-    overlap_ngram: int | None = None,
-    max_overlap: float | None = None,
-    overlap_text_column: str | None = None,
-    workers: int | None = None,
     force: bool = False,
+    **filtering: Unpack[OverlapOptions],
 ) -> Benchmark:
     """Build TÜLU Mix: fine-tuning rows of TÜLU v1 against rows of five sources it left out.
 
@@ -109,9 +97,6 @@ def build_tulu(
     matching = _matching(trim, bins, grid, max_per_class, seed)
     chosen, given = choose_sources(sources, without), _by_name(files or {})
     folder = Path(from_folder).expanduser() if from_folder else None
-    overlap = overlap_filter(
-        overlap_corpus, overlap_ngram, max_overlap, overlap_text_column, workers
-    )
 
     def fill(ruler: Ruler, matching: Matching, writer: BenchmarkWriter) -> Provenance:
         found = locate(chosen, folder, given)  # may download, so it waits for the check of -o
@@ -119,7 +104,7 @@ def build_tulu(
 
     parameters = {"sources": chosen, "recipe": recipe}
     return _build(
-        "tulu", parameters, fill, Ruler(unit, tokenizer), matching, overlap, output, force
+        "tulu", parameters, fill, Ruler(unit, tokenizer), matching, filtering, output, force
     )
 
 
@@ -134,24 +119,17 @@ def build_dolma(
     trim: float = 2.5,
     max_per_class: int | None = 1000,
     seed: int = DEFAULT_SEED,
-    overlap_corpus: Paths | None = None,
-    overlap_ngram: int | None = None,
-    max_overlap: float | None = None,
-    overlap_text_column: str | None = None,
-    workers: int | None = None,
     force: bool = False,
+    **filtering: Unpack[OverlapOptions],
 ) -> Benchmark:
     """Stream members from Dolma and non-members from Paloma, and match their lengths.
 
     `members` and `nonmembers` replace the Hub's copies with other files.
     """
     matching = _matching(trim, bins, False, max_per_class, seed)
-    overlap = overlap_filter(
-        overlap_corpus, overlap_ngram, max_overlap, overlap_text_column, workers
-    )
     paloma = find_sources(nonmembers or f"hf://datasets/{PALOMA}", PALOMA_FILES)
     fill = partial(fill_dolma, find_sources(members or f"hf://datasets/{DOLMA}"), paloma)
-    return _build("dolma", {}, fill, Ruler(unit, tokenizer), matching, overlap, output, force)
+    return _build("dolma", {}, fill, Ruler(unit, tokenizer), matching, filtering, output, force)
 
 
 def _matching(
@@ -183,7 +161,7 @@ def _build(
     fill: Callable[[Ruler, Matching, BenchmarkWriter], Provenance],
     ruler: Ruler,
     matching: Matching,
-    overlap: OverlapFilter | None,
+    filtering: OverlapOptions,
     output: PathLike,
     force: bool,
 ) -> Benchmark:
@@ -193,6 +171,6 @@ def _build(
         partial(fill, ruler, matching),
         output,
         force,
-        overlap,
+        overlap_filter(**filtering),
         describe_matched,
     )

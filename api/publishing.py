@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from miaforge.building import describe_folder
-from miaforge.cards.card import CARD
+from miaforge.cards.card import CARD, keep_edited_card
+from miaforge.cards.plots import LENGTH_PLOT
 from miaforge.cards.results import RESULTS, attached
 from miaforge.cards.versions import compare, folder_faults
 from miaforge.core.benchmark import MANIFEST, Benchmark, data_file, load_benchmark, write_rows
 from miaforge.core.console import progress
 from miaforge.core.errors import InputError, MiaforgeError
 from miaforge.core.manifest import REPO_ID, VERSION, Manifest, Publication
-from miaforge.core.options import PathLike, Paths
+from miaforge.core.options import PathLike, Paths, path_list
 from miaforge.core.output import Output
 from miaforge.core.published import open_benchmark
+from miaforge.core.receipts import cache_folder
 from miaforge.core.runs import load_run
 from miaforge.core.withheld import without_text
-from miaforge.evaluate.cache import default_folder
 from miaforge.validity.check import RowSet
 
 if TYPE_CHECKING:
@@ -29,9 +30,13 @@ if TYPE_CHECKING:
 
 def write_card(benchmark: PathLike, *, runs: Paths = ()) -> Path:
     """Check every subset in full, attach the results of `runs`, and write the card anew."""
-    source = load_benchmark(benchmark)
-    with Output(source.path, MANIFEST, force=True) as folder:
-        folder.commit(_stage(source, folder.staging, runs, source.manifest.published))
+    if Path(benchmark).exists():  # otherwise a killed swap may have hidden it, which Output undoes
+        load_benchmark(benchmark)
+    with Output(benchmark, MANIFEST, force=True) as folder:
+        source = load_benchmark(benchmark)
+        manifest = _stage(source, folder.staging, runs, source.manifest.published)
+        keep_edited_card(source.path)
+        folder.commit(manifest)
     return source.path / CARD
 
 
@@ -70,9 +75,8 @@ def publish(
 
 def verify(benchmark: PathLike) -> Benchmark:
     """Compare a folder or a published version with its manifest; raises if anything differs."""
-    found = open_benchmark(benchmark, need_text=False)
-    is_fetched = not Path(benchmark).expanduser().exists()  # the card is not fetched
-    if faults := list(folder_faults(found, with_card=not is_fetched)):
+    found = open_benchmark(benchmark, need_text=False, also=[CARD, LENGTH_PLOT])
+    if faults := list(folder_faults(found)):
         more = f"; and {len(faults) - 10} more" * (len(faults) > 10)
         raise MiaforgeError(
             f"{os.fspath(benchmark)} does not match its manifest: {'; '.join(faults[:10])}{more}"
@@ -99,8 +103,7 @@ def _stage(
             raise InputError(f"{source.path / name} is a link to a file outside the folder")
     if faults := list(source.faults(source.manifest.file_sha256)):
         raise InputError(f"{source.path}: {faults[0]}; build it again")
-    listed = [runs] if isinstance(runs, str | os.PathLike) else runs
-    results = attached(source, map(load_run, listed))
+    results = attached(source, map(load_run, path_list(runs)))
     if results.rows:
         (staging / RESULTS).write_bytes(results.model_dump_json(indent=1).encode() + b"\n")
     manifest: Manifest = source.manifest.model_copy(update={"checks": {}, "published": publication})
@@ -108,7 +111,7 @@ def _stage(
     with progress("Checking", len(source.subsets), "subset") as bar:
         for name in source.subsets:
             rows = RowSet.of(source.rows(name))
-            rows.store(rows.stored(1, source.path, default_folder().expanduser()), staging)
+            rows.store_as_own(rows.stored(1, source.path, cache_folder()), staging)
             manifest.checks[name] = rows.key
             for split, table in (("test", rows.table), ("reserve", source.reserve(name))):
                 file = data_file(name, split)

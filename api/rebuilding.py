@@ -137,7 +137,8 @@ def _subsets(original: Benchmark, means: _Means, folder: Output) -> Iterator[Tab
 
     parent = None
     if manifest.builder == "balance" and "parent" in manifest.details:
-        earlier = Benchmark(original.path, Manifest.model_validate(manifest.details["parent"]))
+        stored = Manifest.parse(manifest.details["parent"], "the manifest's parent")
+        earlier = Benchmark(original.path, stored)
         parent = _rebuild(earlier, replace(means, allow_missing=False), work, force=True)
     elif not files:
         raise InputError("the manifest names no source file, so its rows cannot be rebuilt")
@@ -172,7 +173,7 @@ def _balanced(manifest: Manifest, parent: Benchmark | None, files: list[str]) ->
 
 
 def _wikipedia(manifest: Manifest, means: _Means) -> Fill:
-    from miaforge.builders.wiki.client import Access, Client, given_contact
+    from miaforge.builders.wiki.client import Access, Client, given_contact, trusted_api
     from miaforge.builders.wiki.dump import find_dumps
     from miaforge.builders.wiki.rebuild import from_api, from_dumps, refill
     from miaforge.builders.wiki.rows import Details
@@ -190,14 +191,15 @@ def _wikipedia(manifest: Manifest, means: _Means) -> Fill:
         if absent:
             raise InputError(
                 f"{', '.join(absent)}: not in {means.folder.resolve()}; name the folder with "
-                f"--from or the files with --dump, or pass --api-url {details.wiki.api_url}"
+                f"--from or the files with --dump, or the wiki with --api-url"
             )
         dump = paths
     if dump is not None:
         revisions = from_dumps(find_dumps(dump), means.workers, details)
         return lambda writer: refill(manifest, revisions, means.allow_missing, writer)
 
-    access = Access(means.api_url or details.wiki.api_url, contact, means.rate, means.retries)
+    url = means.api_url or trusted_api(details.wiki.api_url)
+    access = Access(url, contact, means.rate, means.retries)
 
     def fill(writer: BenchmarkWriter) -> Provenance:
         if means.api_url is None:

@@ -26,12 +26,13 @@ _KEYWORD_OF_ROLE = {
     "members": "members",
     "non-members": "nonmembers",
 }
-# A manifest may come from a stranger: it sets nothing that names a file or replaces one.
-_NOT_FROM_A_MANIFEST = {
-    *_KEYWORD_OF_ROLE.values(),
-    *("output", "force", "workers", "files", "from_files", "from_folder", "shards"),
-    *("tokenizer", "overlap_corpus"),
+# A manifest may come from a stranger, so it sets no option that could name a file or a server.
+_FROM_A_MANIFEST = {
+    *("name", "subsets", "by_copies", "sources", "recipe", "split", "domains", "bins"),
+    *("seed", "seeds", "min_per_class", "max_per_class", "unit", "trim", "grid"),
+    *(f"{role}_column" for role in ("text", "id", "group", "source", "prompt", "response")),
 }
+_OF_THE_FILTER = {"overlap_ngram", "max_overlap", "overlap_text_column"}
 
 
 def repeat_build(
@@ -43,7 +44,7 @@ def repeat_build(
     options.pop("overlap_against", None)  # follows from the sources
     if manifest.builder == "dolma":
         options.pop("grid", None)
-    settable = signature(build).parameters.keys() - _NOT_FROM_A_MANIFEST
+    settable = signature(build).parameters.keys() & _FROM_A_MANIFEST | _OF_THE_FILTER
     if strange := sorted(options.keys() - settable):
         raise InputError(
             f"the manifest's parameter {strange[0]!r} is unknown to the {manifest.builder} "

@@ -1,9 +1,10 @@
 """Random halves of the user's own corpus."""
 
 from functools import partial
+from typing import Unpack
 
 from miaforge.builders.split import fill_split
-from miaforge.building import build_benchmark, overlap_filter
+from miaforge.building import OverlapOptions, build_benchmark, overlap_filter
 from miaforge.core.benchmark import Benchmark
 from miaforge.core.options import DEFAULT_SEED, Integers, PathLike, Paths, at_least, seed_list
 from miaforge.core.sources import find_sources
@@ -19,12 +20,8 @@ def build_split(
     text_column: str | None = None,
     id_column: str | None = None,
     group_column: str | None = None,
-    overlap_corpus: Paths | None = None,
-    overlap_ngram: int | None = None,
-    max_overlap: float | None = None,
-    overlap_text_column: str | None = None,
-    workers: int | None = None,
     force: bool = False,
+    **filtering: Unpack[OverlapOptions],
 ) -> Benchmark:
     """Split a corpus at random into members and non-members, one subset for each seed.
 
@@ -41,7 +38,4 @@ def build_split(
         "id_column": id_column,
         "group_column": group_column,
     }
-    overlap = overlap_filter(
-        overlap_corpus, overlap_ngram, max_overlap, overlap_text_column, workers
-    )
-    return build_benchmark("split", parameters, fill, output, force, overlap)
+    return build_benchmark("split", parameters, fill, output, force, overlap_filter(**filtering))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict, astuple, replace
 from pathlib import Path
+from typing import Unpack
 
 import orjson
 
@@ -16,8 +17,8 @@ from miaforge.builders.wiki.dump import Dump, find_dumps
 from miaforge.builders.wiki.recipe import Recipe
 from miaforge.builders.wiki.rows import record_kept
 from miaforge.builders.wiki.store import open_store, store_folder
-from miaforge.building import build_benchmark, overlap_filter
-from miaforge.core.benchmark import Benchmark, BenchmarkWriter, load_benchmark
+from miaforge.building import OverlapOptions, build_benchmark, overlap_filter
+from miaforge.core.benchmark import Benchmark, BenchmarkWriter
 from miaforge.core.errors import InputError
 from miaforge.core.manifest import Provenance
 from miaforge.core.options import (
@@ -29,6 +30,7 @@ from miaforge.core.options import (
     names,
     worker_count,
 )
+from miaforge.core.published import open_benchmark
 
 _FEWEST_BY_DEFAULT = 10
 
@@ -119,7 +121,7 @@ def build_wiki_hard(
     overlap = overlap and replace(overlap, on_kept=record_kept)
     earlier = hard.Earlier()
     if extend is not None:
-        version = load_benchmark(extend)
+        version = open_benchmark(extend)
         earlier = hard.Earlier.of(version, rules, pairs, overlap.parameters if overlap else {})
         # Growing a benchmark in place loses none of its rows.
         force = force or version.path.resolve() == Path(output).expanduser().resolve()
@@ -155,14 +157,11 @@ def build_wiki_events(
     per_class: int = 400,
     min_per_class: int | None = None,
     seed: int = DEFAULT_SEED,
-    overlap_corpus: Paths | None = None,
-    overlap_ngram: int | None = None,
-    max_overlap: float | None = None,
-    overlap_text_column: str | None = None,
     store: PathLike | None = None,
     rate: int = 180,
     retries: int = 8,
     force: bool = False,
+    **filtering: Unpack[OverlapOptions],
 ) -> Benchmark:
     """Set event articles created up to one date against those created from another on.
 
@@ -199,7 +198,7 @@ def build_wiki_events(
         ):
             return events.fill_events(client, settings, fewest, writer)
 
-    overlap = overlap_filter(overlap_corpus, overlap_ngram, max_overlap, overlap_text_column)
+    overlap = overlap_filter(**filtering)
     overlap = overlap and replace(overlap, on_kept=record_kept)
     return build_benchmark(events.BUILDER, parameters, fill, output, force, overlap)
 
@@ -214,7 +213,7 @@ def _fewest(minimum: int | None, wanted: int, name: str) -> int:
 
 def _lengths(value: Integers) -> list[int]:
     items = names(str(value) if isinstance(value, str | int) else map(str, value))
-    if not items or not all(item.isdecimal() and 0 < int(item) <= 100_000 for item in items):
+    if not items or not all(item.isdecimal() and 0 < int(item[:99]) <= 100_000 for item in items):
         raise InputError(f"--lengths takes numbers of words, such as 32,64, not {value!r}")
     return sorted(set(map(int, items)))
 

@@ -16,10 +16,10 @@ _MIMIR_CACHE = "cache_100_200_1000_512"
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
-def write_wikimia(rows: pa.Table, folder: Path, subset: str) -> None:
+def write_wikimia(rows: pa.Table, file: Path) -> None:
     wanted = ["text", "label", "id", "group", "prompt", "response"]
     table = rows.select([name for name in wanted if name in rows.column_names])
-    _write_lines(folder / f"{subset}.jsonl", _records(table.rename_columns({"text": "input"})))
+    _write_lines(file, _records(table.rename_columns({"text": "input"})))
 
 
 def write_mimir(rows: pa.Table, folder: Path, subset: str) -> None:
@@ -30,24 +30,25 @@ def write_mimir(rows: pa.Table, folder: Path, subset: str) -> None:
         _write_lines(folder / _MIMIR_CACHE / side / name, (row["text"] for row in _records(texts)))
 
 
-def write_csv(rows: pa.Table, folder: Path, subset: str) -> None:
+def write_csv(rows: pa.Table, file: Path) -> None:
     """A text that a spreadsheet would run gets an apostrophe, and a last column says where."""
     escaped = sum(any(map(_is_formula, row.values())) for row in _records(rows))
-    with (folder / f"{subset}.csv").open("x", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        writer.writerow(rows.column_names + [ESCAPED_COLUMN] * bool(escaped))
+    with file.open("x", encoding="utf-8", newline="") as out:
+        writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        header = [f"'{name}" if _is_formula(name) else name for name in rows.column_names]
+        writer.writerow(header + [ESCAPED_COLUMN] * bool(escaped))
         for row in _records(rows):
             guarded = [name for name, cell in row.items() if _is_formula(cell)]
             cells = [f"'{cell}" if name in guarded else cell for name, cell in row.items()]
             writer.writerow(cells + [" ".join(guarded)] * bool(escaped))
     if escaped:
         notify(
-            f"{subset}: {escaped} rows have an apostrophe before a text that a spreadsheet would "
+            f"{escaped} rows have an apostrophe before a text that a spreadsheet would "
             f"run as a formula; column {ESCAPED_COLUMN} names the cells. JSONL needs none."
         )
 
 
-WRITERS = {"wikimia": write_wikimia, "mimir": write_mimir, "csv": write_csv}
+ONE_FILE = {"wikimia": (".jsonl", write_wikimia), "csv": (".csv", write_csv)}
 
 
 def _is_formula(cell: object) -> bool:

@@ -50,13 +50,10 @@ def _find_tokenizer(spec: str) -> tuple[Path, SourceRecord]:
     if file.is_dir():
         file /= _TOKENIZER_FILE
     elif not file.exists() and file.suffix != ".json":
-        from huggingface_hub import hf_hub_download
-
-        from miaforge.core.hub import hub_errors
+        from miaforge.core import hub
 
         repo, _, wanted = spec.partition("@")
-        with hub_errors(repo, "model"):
-            file = Path(hf_hub_download(repo, _TOKENIZER_FILE, revision=wanted or None))
+        file = hub.download(repo, wanted or None, _TOKENIZER_FILE, "model")
         revision = file.parent.name  # the cache names a snapshot by its commit
     if not file.is_file():
         raise InputError(f"{file}: no such file; token lengths need the model's {_TOKENIZER_FILE}")

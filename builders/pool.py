@@ -60,13 +60,16 @@ class Pool:
         """Rows under an `identity` that an earlier run left in the folder are not read again."""
         stem = f"{self.name}-{fingerprint([identity, len(self._files)])}"
         file, digest_file = self._folder / f"{stem}.arrow", self._folder / f"{stem}.npy"
-        if identity is not None and file.exists():
+        if identity is None:
+            read = self._spool(rows, file)
+        elif file.exists():
             read = np.load(digest_file)
             self._admit(read)
         else:
             with atomic_file(file) as partial:
                 read = self._spool(rows, partial)
-                np.save(digest_file, read)
+                with atomic_file(digest_file) as numbers, numbers.open("wb") as out:
+                    np.save(out, read)
         self._all_digests.append(read)
         self._files.append(file)
 

@@ -1,6 +1,7 @@
 """A benchmark's README.md: the metadata that makes it a Hub dataset, and what it holds."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +17,8 @@ from miaforge.cards.results import RESULTS, Result, read_results
 from miaforge.core.benchmark import data_file
 from miaforge.core.figures import stored_tables
 from miaforge.core.manifest import Manifest
+from miaforge.core.output import atomic_file
+from miaforge.core.withheld import text_sha256
 from miaforge.validity.check import recorded_checks
 from miaforge.validity.verdict import BASELINE_WORDS, Check, describe
 
@@ -40,10 +43,9 @@ def write_card(folder: Path, manifest: Manifest) -> None:
             len(lengths) > MOST_PANELS
         )
     words, papers = recipe(dict(manifest))
-    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
     parameters = ((name, json.dumps(value)) for name, value in manifest.parameters.items())
     sections = [
-        f"---\n{yaml.dump(metadata(manifest), Dumper=dumper, sort_keys=False)}---",
+        f"---\n{_yaml(_metadata(manifest))}---",
         f"# {escape(_title(manifest))}",
         f"{words} Label 1 is a member, 0 a non-member. Built with miaforge "
         f"{escape(manifest.miaforge_version)}.".lstrip(),
@@ -59,10 +61,38 @@ def write_card(folder: Path, manifest: Manifest) -> None:
         *(section(title, table(header, rows)) for title, header, rows in stored_tables(manifest)),
         section("Citations", "\n".join(f"- {paper}" for paper in papers)),
     ]
-    (folder / CARD).write_bytes(("\n\n".join(filter(None, sections)) + "\n").encode())
+    (folder / CARD).write_bytes(_sealed("\n\n".join(filter(None, sections))).encode())
 
 
-def metadata(manifest: Manifest) -> dict[str, Any]:
+def keep_edited_card(folder: Path) -> None:
+    """Before a card is replaced: what someone wrote into it stays, as README.<hash>.md."""
+    text = _read_card(folder) if not (folder / CARD).is_symlink() else ""
+    if text and text != _sealed(text.rpartition("\n\n")[0]):
+        with atomic_file(folder / f"README.{text_sha256(text)[:8]}.md") as copy:
+            copy.write_bytes((folder / CARD).read_bytes())
+
+
+def lists_subsets(folder: Path, manifest: Manifest) -> bool:
+    """Whether the card leads `datasets` to the manifest's files. Its YAML may be hostile."""
+    header = _read_card(folder).partition("\n---")[0] + "\n"
+    configs = re.findall(r"^\W?configs.*\n(?:[-\s].*\n)*", header, re.MULTILINE)
+    return configs == [_yaml({"configs": _metadata(manifest)["configs"]})]
+
+
+def _read_card(folder: Path) -> str:
+    file = folder / CARD
+    return file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
+
+
+def _sealed(text: str) -> str:
+    return f"{text}\n\n<!-- written by miaforge: {text_sha256(text)[:16]} -->\n"
+
+
+def _yaml(value: object) -> str:
+    return yaml.dump(value, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), sort_keys=False)
+
+
+def _metadata(manifest: Manifest) -> dict[str, Any]:
     rows = sum(record.members + record.nonmembers for record in manifest.subsets.values())
     configs = [
         {
@@ -179,8 +209,9 @@ def _use(manifest: Manifest) -> list[str]:
     command = f"miaforge rebuild {data if published else 'manifest.json'}"
     if manifest.withheld or any(not (one.repo or one.url) for one in manifest.sources):
         command += " --from FOLDER_OF_SOURCES"
-    if any(one.role != "dump" and "api.php" in (one.url or "") for one in manifest.sources):
+    if wikis := [one.url or "" for one in manifest.sources if one.role == "api"]:
         command += " --contact YOUR_ADDRESS"
+        command += " --api-url WIKI_API" * (".wikipedia.org/" not in wikis[0])
     rebuild = f"{command} -o rebuilt"
     if manifest.withheld:
         return [

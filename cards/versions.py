@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import yaml
 
-from miaforge.cards.card import CARD, metadata
+from miaforge.cards.card import CARD, lists_subsets
 from miaforge.cards.plots import LENGTH_PLOT
 from miaforge.core.benchmark import MANIFEST, Benchmark, data_file
 from miaforge.core.hashing import digests
@@ -18,7 +17,7 @@ from miaforge.validity.check import check_files, recorded_checks
 _COMPARED = ("builder", "license", "redistributable", "labels_hold_for", "seeds", "notes")
 
 
-def folder_faults(benchmark: Benchmark, with_card: bool = True) -> Iterator[str]:
+def folder_faults(benchmark: Benchmark) -> Iterator[str]:
     yield from benchmark.faults()
     folder, manifest = benchmark.path, benchmark.manifest
     for name, key in manifest.checks.items():
@@ -27,17 +26,10 @@ def folder_faults(benchmark: Benchmark, with_card: bool = True) -> Iterator[str]
     stored = {path.relative_to(folder).as_posix() for path in folder.glob("data/*/*.parquet")}
     for name in sorted(stored - benchmark.data_files.keys()):
         yield f"{name} is not in the manifest"
-    if not with_card:
-        return
     listed = read_marker(folder / MANIFEST)["files"]
     if LENGTH_PLOT in listed and not (folder / LENGTH_PLOT).is_file():
         yield f"{LENGTH_PLOT} is missing"
-    try:
-        header = (folder / CARD).read_text(encoding="utf-8-sig").partition("\n---")[0]
-        found = yaml.load(header, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except (OSError, ValueError, yaml.YAMLError):
-        found = None
-    if not isinstance(found, dict) or found.get("configs") != metadata(manifest)["configs"]:
+    if not lists_subsets(folder, manifest):
         yield f"{CARD} is missing or does not list the manifest's subsets"
 
 

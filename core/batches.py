@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
@@ -22,6 +23,7 @@ from miaforge.core.tables import Columns, TextRow, find_columns, read_rows, rows
 
 TEXT_FIELDS = ("id", "text", "group", "prompt", "response", "source")
 _SCHEMA = pa.schema(dict.fromkeys(TEXT_FIELDS, pa.string()))
+_SAMPLE_BYTES, _LONGEST_SCHEMA = 1 << 16, 10_000
 
 
 def read_batches(source: Source, columns: Columns) -> Iterator[pa.RecordBatch]:
@@ -57,13 +59,29 @@ def _json_lines(source: Source, columns: Columns) -> Iterator[pa.RecordBatch]:
             lines = block.count(b"\n") + (not block.endswith(b"\n"))
             batch = None
             if len(block) <= MAX_RECORD_BYTES:
-                with suppress(pa.ArrowException):
-                    options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1)
-                    table = pyarrow.json.read_json(pa.BufferReader(block), options)
+                with suppress(pa.ArrowException, ValueError):
+                    table = _parsed(block)
                     batch = _if_regular(table, columns) if len(table) == lines else None
             records = line_records(_numbered(block, first), str(source))
             yield from _row_by_row(records, columns) if batch is None else [batch]
             first += lines
+
+
+def _parsed(block: bytes) -> pa.Table:
+    """Raises unless all lines fit the types of the first few.
+
+    Left to infer types, Arrow overflows its stack on deep nesting, and takes memory for each key
+    times each row.
+    """
+    sample = block[: block.rfind(b"\n", 0, _SAMPLE_BYTES) + 1]
+    for line in sample.splitlines():
+        orjson.loads(line)  # limits the depth
+    options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1)
+    schema = pyarrow.json.read_json(pa.BufferReader(sample), options).schema
+    if len(schema.serialize()) > _LONGEST_SCHEMA:
+        raise ValueError("too many keys")
+    strict = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
+    return pyarrow.json.read_json(pa.BufferReader(block), options, strict)
 
 
 def _numbered(block: bytes, first: int) -> Iterator[tuple[int, bytes]]:

@@ -7,7 +7,6 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pydantic import ValidationError
 
 from miaforge.core.errors import InputError, first_line, unknown
 from miaforge.core.hashing import content_sha256, file_sha256
@@ -70,12 +69,17 @@ class Benchmark:
         return {name: self.manifest.withheld.get(name, sha256) for name, sha256 in hashes.items()}
 
     def stored_table(self, name: str) -> pa.Table:
-        """A data file as it is, unchecked and perhaps without text."""
+        """A data file in the format, perhaps without text. Its hash is not compared."""
+        file = self.path / name
         try:
-            with pq.ParquetFile(self.path / name) as parquet:
-                return parquet.read()
-        except (OSError, pa.ArrowInvalid) as error:
-            raise InputError(f"{self.path / name}: cannot be read ({first_line(error)})") from error
+            with pq.ParquetFile(file) as parquet:
+                table = parquet.read()
+            table.validate(full=True)
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise InputError(f"{file}: cannot be read ({first_line(error)})") from error
+        if fault := _row_fault(table, with_text=name not in self.manifest.withheld):
+            raise InputError(f"{file}: {fault}")
+        return table
 
     def require_text(self, shown: str | None = None) -> None:
         if self.manifest.withheld:
@@ -103,7 +107,7 @@ class Benchmark:
             if content_sha256(table) != sha256:
                 return "has other rows than the manifest's hash describes"
             labels = table["label"].to_pylist()
-        except (InputError, KeyError, pa.ArrowException):
+        except (InputError, pa.ArrowException):
             return "is not a readable table of rows"
         record = self.manifest.subsets[name.split("/")[1]]
         found, stated = [labels.count(1), labels.count(0)], [record.members, record.nonmembers]
@@ -123,6 +127,20 @@ class Benchmark:
         return table
 
 
+def _row_fault(table: pa.Table, with_text: bool) -> str | None:
+    """A matching hash shows only that the rows are their author's."""
+    for field in ROW_SCHEMA:
+        if (with_text or field.name != "text") and (
+            field not in list(table.schema) or table[field.name].null_count
+        ):
+            return f"needs a column {field.name!r} of type {field.type}, without nulls"
+    if any(pa.types.is_nested(field.type) for field in table.schema):
+        return "a column holds lists or records"
+    if not {*table["label"].unique().to_pylist()} <= {0, 1}:
+        return "a label is neither 0 nor 1"
+    return "an id is used twice" if len(table["id"].unique()) < len(table) else None
+
+
 def write_rows(table: pa.Table, file: Path) -> str:
     """Store a data file, and return its content hash."""
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -138,11 +156,7 @@ def write_rows(table: pa.Table, file: Path) -> str:
 
 
 def read_manifest(file: Path) -> Manifest:
-    try:
-        return Manifest.model_validate(read_marker(file))
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(f"{file}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error
+    return Manifest.parse(read_marker(file), file)
 
 
 def load_benchmark(path: PathLike) -> Benchmark:

@@ -5,9 +5,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+from miaforge.core.errors import printable
+
 
 def notify(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    tqdm.write(printable(message), file=sys.stderr)
 
 
 def progress(description: str, total: float | None, unit: str) -> Any:

@@ -11,12 +11,12 @@ from itertools import islice, zip_longest
 
 from miaforge.core.columns import Record, column_key
 from miaforge.core.errors import InputError
-from miaforge.core.limits import MAX_RECORD_BYTES, too_long
+from miaforge.core.limits import MAX_COLUMNS, MAX_RECORD_BYTES, too_long
 from miaforge.core.sources import Source
 
 # An exported row names here the cells that got an apostrophe, lest they run as formulas.
 ESCAPED_COLUMN = "miaforge_escaped"
-_HEADER_WITHIN_LINES = 50
+_HEADER_WITHIN_LINES, _HEADER_WITHIN_CHARACTERS = 50, 1 << 20
 _NO_SEPARATOR = "\uffff"
 
 
@@ -37,6 +37,8 @@ def delimited_records(source: Source, known: Collection[str]) -> Iterator[Record
     if layout.separator == "\t" and _has_bare_quotes(source, layout):
         layout = replace(layout, quoted=False)
     name, header = str(source), layout.header
+    if len(header) > MAX_COLUMNS:
+        raise InputError(f"{name}:{layout.header_line}: more than {MAX_COLUMNS:,} columns")
     repeated = [key for key, count in Counter(header).items() if count > 1]
     if ambiguous := [key for key in repeated if column_key(key) in known]:
         raise InputError(f"{name}:{layout.header_line}: two columns are named {ambiguous[0]!r}")
@@ -111,7 +113,9 @@ def _has_only_crlf(source: Source) -> bool:
 
 def _find_layout(source: Source, known: Collection[str]) -> _Layout | None:
     """The separator and line that give known names; failing that, the first row."""
-    lines = list(islice(_lines(source), _HEADER_WITHIN_LINES))
+    lines = [
+        line[:_HEADER_WITHIN_CHARACTERS] for line in islice(_lines(source), _HEADER_WITHIN_LINES)
+    ]
     candidates = []
     for separator in "\t,;|" if source.format == ".tsv" else ",;\t|":
         widest_above = 0

@@ -1,6 +1,7 @@
 """Errors whose message is written for the user."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -8,6 +9,9 @@ class MiaforgeError(Exception):
     """A failure with a one-line explanation."""
 
     exit_status = 1
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class InputError(MiaforgeError, ValueError):
@@ -22,6 +26,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     close = difflib.get_close_matches(name, choices, n=1)
     hint = f" (did you mean {close[0]!r}?)" if close else ""
     return InputError(f"unknown {kind} {name!r}{hint}; choose from: {', '.join(choices)}")
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which a stranger's text could steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda sign: repr(sign[0])[1:-1], text)
 
 
 def first_line(error: BaseException) -> str:

@@ -3,7 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from miaforge.core.manifest import Provenance
+from miaforge.core.manifest import Provenance, Stored
+
+
+class _Table(Stored):
+    title: str
+    header: list[str]
+    rows: list[list[Any]]
+
+
+class _Details(Stored):
+    tables: tuple[_Table, ...] = ()
 
 
 def add_table(
@@ -15,5 +25,6 @@ def add_table(
 
 
 def stored_tables(provenance: Provenance) -> Iterator[tuple[str, list[str], list[list[Any]]]]:
-    for table in provenance.details.get("tables", []):
-        yield table["title"], table["header"], table["rows"]
+    for table in _Details.parse(provenance.details, "the manifest's details").tables:
+        if table.rows:
+            yield table.title, table.header, table.rows

@@ -53,17 +53,28 @@ def list_files(repo: str, revision: str | None, pattern: str) -> tuple[str, dict
         }
 
 
-def download(repo: str, commit: str, name: str) -> Path:
-    with hub_errors(repo):
-        return Path(hf_hub_download(repo, name, revision=commit, repo_type="dataset"))
+def download(repo: str, revision: str | None, name: str, kind: str = "dataset") -> Path:
+    if file := download_if_present(repo, revision, name, kind):
+        return file
+    raise InputError(f"{repo} has no such file or folder: {name}")
 
 
-def download_if_present(repo: str, revision: str | None, name: str) -> Path | None:
-    with hub_errors(repo):
+def download_if_present(
+    repo: str, revision: str | None, name: str, kind: str = "dataset"
+) -> Path | None:
+    """The file in the client's cache, under a folder that is named by the commit."""
+    with hub_errors(repo, kind):
         try:
-            return Path(hf_hub_download(repo, name, revision=revision, repo_type="dataset"))
+            return Path(hf_hub_download(repo, name, revision=revision, repo_type=kind))
         except errors.RemoteEntryNotFoundError:
             return None
+        except errors.LocalEntryNotFoundError as error:
+            # Mirrors and restricted tokens answer 403, which the client reports as an outage.
+            if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 403:
+                raise
+            raise InputError(
+                f"unknown {kind} {repo!r}: not a local folder, and the Hub refuses it (HTTP 403)"
+            ) from error
 
 
 def stream(repo: str, commit: str, name: str) -> IO[bytes]:

@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator
-from functools import partial
 from typing import Any
 
 import orjson
 
 from miaforge.core.columns import Record, column_key
 from miaforge.core.errors import InputError
-from miaforge.core.limits import MAX_JSON_DOCUMENT_BYTES, MAX_RECORD_BYTES, too_long
+from miaforge.core.limits import MAX_RECORD_BYTES, too_long
 from miaforge.core.sources import Source
 
 _BOM = b"\xef\xbb\xbf"
@@ -18,7 +17,7 @@ _BOM = b"\xef\xbb\xbf"
 def json_records(source: Source, known: Collection[str]) -> Iterator[Record]:
     name = str(source)
     if holds_lines(source):
-        yield from line_records(_lines(source), name)
+        yield from line_records(source.lines(), name)
     else:
         for number, item in enumerate(_items(read_document(source), known), 1):
             place = f"{name}: item {number}"
@@ -38,10 +37,11 @@ def holds_lines(source: Source) -> bool:
         start = stream.read(4096).removeprefix(_BOM).lstrip()
     if not start or start.startswith(b"[") or source.format != ".json":
         return not start.startswith(b"[")
-    lines = _lines(source)
+    lines = (line for _, line in source.lines() if line.removeprefix(_BOM).strip())
+    first = next(lines)
     try:
-        _loads(next(lines)[1])
-    except ValueError:
+        _loads(first, "")
+    except InputError:
         return False
     return next(lines, None) is not None
 
@@ -49,21 +49,9 @@ def holds_lines(source: Source) -> bool:
 def read_document(source: Source) -> Any:
     """The one JSON value that a file holds."""
     content = bytearray()
-    with source.open() as stream:
-        while max(source.size, len(content)) <= MAX_JSON_DOCUMENT_BYTES:
-            block = stream.read(1 << 24)
-            if not block:
-                break
-            content += block
-        else:
-            raise InputError(
-                f"{source}: a JSON document may hold {MAX_JSON_DOCUMENT_BYTES >> 20} MiB; "
-                "save it as JSON Lines"
-            )
-    try:
-        return _loads(content)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{source}:{error.lineno}: not valid JSON ({error.msg})") from error
+    for block in source.blocks("a JSON document", "save it as JSON Lines"):
+        content += block
+    return _loads(content, str(source), name_line=True)
 
 
 def parse_json_line(line: bytes, place: str) -> dict[str, Any]:
@@ -73,35 +61,29 @@ def parse_json_line(line: bytes, place: str) -> dict[str, Any]:
     return value
 
 
-def _lines(source: Source) -> Iterator[tuple[int, bytes]]:
-    with source.open() as stream:
-        lines = iter(partial(stream.readline, MAX_RECORD_BYTES + 1), b"")
-        for number, line in enumerate(lines, 1):
-            if len(line) > MAX_RECORD_BYTES:
-                raise too_long(f"{source}:{number}", "line")
-            if content := line.removeprefix(_BOM).lstrip():
-                yield number, content
-
-
 def _parse_line(line: bytes, place: str) -> Any:
     if len(line) > MAX_RECORD_BYTES:
         raise too_long(place, "line")
-    try:
-        return _loads(line)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{place}: not valid JSON ({error.msg})") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{place}: not UTF-8 text; save it as UTF-8") from error
+    return _loads(line, place)
 
 
-def _loads(content: bytes | bytearray) -> Any:
+def _loads(content: bytes | bytearray, place: str, name_line: bool = False) -> Any:
     try:
         return orjson.loads(content)
     except orjson.JSONDecodeError:
+        pass
+    try:
         # Python's json writes NaN and lone surrogates, which orjson refuses. UTF-8 cannot hold
         # the latter, so they become U+FFFD.
         text = json.dumps(json.loads(content.decode("utf-8-sig")), ensure_ascii=False)
         return json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{place}: not UTF-8 text; save it as UTF-8") from error
+    except json.JSONDecodeError as error:
+        line = f":{error.lineno}" * name_line
+        raise InputError(f"{place}{line}: not valid JSON ({error.msg})") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{place}: nested too deeply, or a number is too long") from error
 
 
 def _items(document: Any, known: Collection[str]) -> list[Any]:

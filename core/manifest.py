@@ -1,8 +1,10 @@
 """The schema of a benchmark's manifest.json (docs/benchmark-format.md)."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+from miaforge.core.errors import InputError
 
 # A subset's name becomes a path, and a manifest can come from a stranger.
 SubsetName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
@@ -19,6 +21,16 @@ VERSION = r"[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z]+(\.[0-9A-Za-z]+)*)?"
 
 class Stored(BaseModel):
     model_config = ConfigDict(defer_build=True)
+
+    @classmethod
+    def parse(cls, value: object, place: object) -> Self:
+        """A stored value, which may be a stranger's."""
+        try:
+            return cls.model_validate(value)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            field = ".".join(map(str, fault["loc"]))
+            raise InputError(f"{place}: {field}: {fault['msg']}") from error
 
 
 class SourceRecord(Stored):

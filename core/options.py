@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 from miaforge.core.errors import InputError
 
@@ -19,11 +20,25 @@ def names(value: Names) -> list[str]:
     return list(dict.fromkeys(filter(None, map(str.strip, items))))
 
 
+def path_list(value: Paths) -> list[str]:
+    return list(map(os.fspath, [value] if isinstance(value, str | os.PathLike) else value))
+
+
+def select_subsets(available: Iterable[str], globs: Names | None) -> list[str]:
+    """The names that match any of the globs, or all of them, in their own order."""
+    known, wanted = list(available), names(globs or [])
+    for glob in wanted:
+        if not any(fnmatchcase(name, glob) for name in known):
+            listed = ", ".join(known[:20]) + ", ..." * (len(known) > 20)
+            raise InputError(f"--subsets {glob} matches none of {listed}")
+    return [name for name in known if any(fnmatchcase(name, glob) for glob in wanted or ["*"])]
+
+
 def seed_list(value: Integers) -> list[int]:
     if isinstance(value, int):
         value = [value]
     items = names(value if isinstance(value, str) else map(str, value))
-    if not items or not all(item.isdecimal() and int(item) < 2**63 for item in items):
+    if not items or not all(item.isdecimal() and int(item[:99]) < 2**63 for item in items):
         raise InputError(f"a seed is a whole number from 0 to 2^63 - 1, not {value!r}")
     return sorted({int(item) for item in items})
 

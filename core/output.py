@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,28 +18,49 @@ FORMAT_VERSION = 1
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
-    """A temporary name that becomes `path` when the block ends well."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        yield temporary
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    """A temporary name that becomes `path` when the block ends well.
+
+    Writers take turns at one name, so each clears away what a killed one left.
+    """
+    temporary, lock = (path.with_name(f".{path.name}.{kind}") for kind in ("tmp", "lock"))
+    with FileLock(lock):
+        try:
+            temporary.unlink(missing_ok=True)
+            yield temporary
+            _flush(temporary)
+            temporary.replace(path)
+            _flush(path.parent)
+        finally:
+            temporary.unlink(missing_ok=True)
+            lock.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    """Otherwise a power cut can keep a rename and lose the bytes."""
+    is_folder = path.is_dir()
+    with suppress(*[OSError] * is_folder):  # not every file system can flush a folder
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def read_marker(path: Path) -> dict[str, Any]:
     """The JSON file that describes a finished folder."""
+    if not path.is_file():  # a link to a device would never end
+        raise InputError(f"{path}: no such file")
     try:
         marker = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: cannot be read ({first_line(error)})") from error
-    if not isinstance(marker, dict) or not {"format_version", "files"} <= marker.keys():
+    version = marker.get("format_version") if isinstance(marker, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(f"{path}: format version {version} needs a newer miaforge")
+    files = marker.get("files") if version == FORMAT_VERSION else None
+    if not isinstance(files, list) or not all(isinstance(name, str) for name in files):
         raise InputError(f"{path}: not a file that miaforge wrote")
-    if marker["format_version"] != FORMAT_VERSION:
-        raise InputError(
-            f"{path}: format version {marker['format_version']} needs a newer miaforge"
-        )
-    return marker
+    return dict(marker)
 
 
 class Output:
@@ -65,6 +86,9 @@ class Output:
         self._finished = False
 
     def __enter__(self) -> "Output":
+        # A stranger's archive can bring a work folder along.
+        if any(path.is_symlink() for path in (self._work, *self._work.glob("*"))):
+            raise InputError(f"{self._work} holds a link, which miaforge did not make; remove it")
         try:
             self._work.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
@@ -75,19 +99,22 @@ class Output:
         try:
             self._settle_replacement()
             self._existing = self._read_existing()
+            self._clear()
+            for folder in (self.staging, self.scratch, self.checkpoints):
+                folder.mkdir(exist_ok=True)
         except BaseException:
             self.__exit__()
             raise
-        self._clear()
-        for folder in (self.staging, self.scratch, self.checkpoints):
-            folder.mkdir(exist_ok=True)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._clear()
         resumable = not self._finished and any(self.checkpoints.glob("*"))
         if not resumable and not self._previous.exists():
-            shutil.rmtree(self._work, ignore_errors=True)
+            shutil.rmtree(self.checkpoints, ignore_errors=True)
+            with suppress(OSError):  # the lock goes last: without it, the folder is the next run's
+                (self._work / "lock").unlink()
+                self._work.rmdir()
         self._lock.release()
 
     def holds(self, identity: Mapping[str, Any]) -> bool:
@@ -107,11 +134,14 @@ class Output:
         stored = {"format_version": FORMAT_VERSION, **marker, "files": _files(self.staging)}
         text = json.dumps(stored, indent=1, ensure_ascii=False, allow_nan=False)
         (self.staging / self._marker_name).write_text(text + "\n", encoding="utf-8")
+        for path in (*self.staging.rglob("*"), self.staging):
+            _flush(path)
         if self._existing is not None:
             self.path.rename(self._previous)
         elif self.path.exists():
             self.path.rmdir()
         self.staging.rename(self.path)
+        _flush(self.path.parent)
         self._settle_replacement()
         self._finished = True
 
@@ -138,11 +168,13 @@ class Output:
         foreign = {path.name for path in self._previous.iterdir()}
         foreign -= {name.partition("/")[0] for name in ours}
         for name in foreign:
-            if not (self.path / name).exists():
+            if not os.path.lexists(self.path / name):
                 (self._previous / name).rename(self.path / name)
         for name in set(_files(self._previous)) - ours:
             target = self.path / name
-            while target.exists():
+            if target.parent.resolve() != target.parent:
+                raise InputError(f"{target.parent} is a link; move {self._previous / name} away")
+            while os.path.lexists(target):
                 target = target.with_name(f"{target.name}.old")
             target.parent.mkdir(parents=True, exist_ok=True)
             (self._previous / name).rename(target)

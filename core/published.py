@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,10 +15,13 @@ from miaforge.core.sources import HUB_ID, could_be_hub_id
 _DOWNLOADS_AT_ONCE = 8
 
 
-def fetch_benchmark(spec: str, need_text: bool = True) -> Benchmark | None:
+def fetch_benchmark(
+    spec: str, need_text: bool = True, also: Iterable[str] = ()
+) -> Benchmark | None:
     """The folder of `org/name[@version]`, or None if that is not a published benchmark.
 
     Rows are compared with the manifest when they arrive, and again whenever they are read.
+    `also` names files that have no hash, and may be absent.
     """
     address = HUB_ID.fullmatch(spec)
     if not address or not could_be_hub_id(spec) or spec.startswith("."):
@@ -32,6 +36,8 @@ def fetch_benchmark(spec: str, need_text: bool = True) -> Benchmark | None:
     if need_text:
         benchmark.require_text(spec)
     commit = file.parent.name  # the cache names a snapshot by its commit
+    for name in also:
+        hub.download_if_present(repo, commit, name)
     wanted = [*benchmark.data_files, *benchmark.manifest.file_sha256]
     absent = [name for name in wanted if not (benchmark.path / name).is_file()]
     with (
@@ -52,9 +58,9 @@ def find_benchmark(data: object) -> Benchmark | None:
     return fetch_benchmark(data) if isinstance(data, str) else None
 
 
-def open_benchmark(spec: PathLike, need_text: bool = True) -> Benchmark:
+def open_benchmark(spec: PathLike, need_text: bool = True, also: Iterable[str] = ()) -> Benchmark:
     """A benchmark folder or a published version."""
-    fetched = fetch_benchmark(spec, need_text) if isinstance(spec, str) else None
+    fetched = fetch_benchmark(spec, need_text, also) if isinstance(spec, str) else None
     return fetched or load_benchmark(spec)
 
 
@@ -62,6 +68,6 @@ def is_manifest(content: bytes) -> bool:
     """Other tools also write files named manifest.json."""
     try:
         marker = json.loads(content)
-    except ValueError:
+    except (ValueError, RecursionError):
         return False
     return isinstance(marker, dict) and {"format_version", "miaforge_version"} <= marker.keys()

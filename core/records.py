@@ -1,6 +1,5 @@
 """The records of a user's file, each with the place where it stands (docs/input-files.md)."""
 
-import shutil
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
@@ -49,10 +48,14 @@ def open_parquet(source: Source) -> Iterator[pq.ParquetFile]:
         # The name x.parquet.gz is also given to plain Parquet with gzip inside.
         if not source.name.lower().endswith(".parquet") and file.read(4) != b"PAR1":
             file = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(stack.enter_context(source.open()), file)
+            file.writelines(source.blocks("a compressed Parquet file", "unpack it first"))
         try:
-            yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        except (pa.ArrowInvalid, OSError) as error:
+            parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
+                if group.total_byte_size > MAX_RECORD_BYTES * max(group.num_rows, 1):
+                    raise too_long(source, "average row")
+            yield parquet
+        except (pa.ArrowException, OSError, UnicodeDecodeError, OverflowError) as error:
             raise InputError(f"{source}: not a whole Parquet file ({first_line(error)})") from error
 
 

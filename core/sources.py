@@ -3,11 +3,11 @@
 import glob
 import io
 import lzma
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -15,16 +15,19 @@ import pyarrow as pa
 
 from miaforge.core.errors import InputError, first_line
 from miaforge.core.hashing import file_sha256
+from miaforge.core.limits import MAX_RECORD_BYTES, MAX_WHOLE_BYTES, too_large, too_long
 from miaforge.core.manifest import SourceRecord
-from miaforge.core.options import Paths
+from miaforge.core.options import Paths, path_list
 
 # Arrow's decompressors, unlike zstandard's reader, notice a stream that ends early.
 _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
+_BLOCK_BYTES = 1 << 24
 _COMPRESSED = {*_ARROW_CODECS, ".xz"}
 JSON_FORMATS = {".jsonl", ".ndjson", ".json"}
 DOCUMENT_FORMATS = {".txt", ".md"}
 DATA_FORMATS = {*JSON_FORMATS, *DOCUMENT_FORMATS, ".csv", ".tsv", ".parquet"}
 _ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e)\.(md|txt)|dataset_infos?\.json", re.IGNORECASE)
+_CACHED = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 _REPO = r"(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?"
 _HUB_URL = re.compile(rf"hf://datasets/{_REPO}(?:/(?P<pattern>.+))?")
@@ -112,6 +115,23 @@ class Source:
         with self.open_raw() as raw, self.decompressed(raw) as stream:
             yield stream
 
+    def lines(self) -> Iterator[tuple[int, bytes]]:
+        """Each line with its number."""
+        with self.open() as stream:
+            lines = iter(partial(stream.readline, MAX_RECORD_BYTES + 1), b"")
+            for number, line in enumerate(lines, 1):
+                if len(line) > MAX_RECORD_BYTES:
+                    raise too_long(f"{self}:{number}", "line")
+                yield number, line
+
+    def blocks(self, what: str, remedy: str) -> Iterator[bytes]:
+        """The content of a file that must be held whole, in memory or on disk."""
+        with self.open() as stream:
+            for count, block in enumerate(iter(partial(stream.read, _BLOCK_BYTES), b"")):
+                if max(self.size, count * _BLOCK_BYTES + len(block)) > MAX_WHOLE_BYTES:
+                    raise too_large(self, what, remedy)
+                yield block
+
     @contextmanager
     def decompressed(self, raw: pa.NativeFile) -> Iterator[io.BufferedReader]:
         suffix = PurePosixPath(self.name.lower()).suffix
@@ -146,12 +166,10 @@ def find_sources(specs: Paths, hub_pattern: str = "*") -> list[Source]:
 
     `hub_pattern` picks the files of a Hub dataset that is named without a path.
     """
-    listed = [specs] if isinstance(specs, str | os.PathLike) else list(specs)
+    listed = path_list(specs)
     if not listed:
         raise InputError("no input file was named")
-    found = {
-        source.identity: source for spec in listed for source in _find(os.fspath(spec), hub_pattern)
-    }
+    found = {source.identity: source for spec in listed for source in _find(spec, hub_pattern)}
     return sorted(found.values(), key=lambda source: (source.name, str(source)))
 
 
@@ -175,16 +193,28 @@ def could_be_hub_id(spec: str) -> bool:
     return file_format(spec) not in DATA_FORMATS and not Path(spec).parent.exists()
 
 
+def files_in(folder: Path, wanted: Callable[[Path], object]) -> list[Path]:
+    """The wanted files in and below a folder, except hidden ones.
+
+    A stranger's folder could link to a private file, which would then be published or sent to a
+    model. Only the Hub client's cache, whose files are named by their hashes, is a place for that.
+    """
+    files, inside = [], folder.resolve()
+    for file in sorted(folder.rglob("*")):
+        hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
+        if hidden or not (wanted(file) and file.is_file()):
+            continue
+        target = file.resolve() if file.is_symlink() else inside
+        if not (target.is_relative_to(inside) or _CACHED.fullmatch(target.name)):
+            raise InputError(f"{file} links to a file outside {folder}; to read it, name it itself")
+        files.append(file)
+    return files
+
+
 def _data_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    files = [
-        file
-        for file in path.rglob("*")
-        if file.is_file()
-        and file_format(file.name) in DATA_FORMATS
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-    ]
+    files = files_in(path, lambda file: file_format(file.name) in DATA_FORMATS)
     if all(file_format(file.name) in DOCUMENT_FORMATS for file in files):
         return files
     return [file for file in files if not _ABOUT_THE_DATA.fullmatch(file.name)]

@@ -19,6 +19,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 import yaml
 from conftest import Outcome
+from forked import Command
 
 _REPO = r"(?P<repo>[^/]+/[^/]+)"
 _ROUTES = [
@@ -101,17 +102,14 @@ class Hub(ThreadingHTTPServer):
             "no_proxy": "127.0.0.1",
         }
 
-    def run(self, *arguments, cwd=None):
+    def run(self, *arguments, cwd=None, prepare=None):
         """Run one miaforge command against this server."""
-        return self._spawn(["-m", "miaforge", *map(str, arguments)], cwd)
+        return Outcome(*Command(arguments, cwd, self.environment, prepare).wait())
 
     def python(self, code, cwd=None):
         """Run Python code, which may use `datasets`, against this server."""
-        return self._spawn(["-c", _NO_PARQUET_EXPORT * ("datasets" in code) + code], cwd)
-
-    def _spawn(self, arguments, cwd):
         done = subprocess.run(
-            [sys.executable, *arguments],
+            [sys.executable, "-c", _NO_PARQUET_EXPORT * ("datasets" in code) + code],
             env=self.environment,
             cwd=cwd,
             capture_output=True,

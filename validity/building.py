@@ -30,7 +30,7 @@ def check_built(folder: Path, subsets: Collection[str]) -> dict[str, str]:
         if not rows.load(folder):
             check = rows.check()
             check.findings.sampled_from = total if len(rows.table) < total else None
-            rows.store(check, folder)
+            rows.store_as_own(check, folder)
         keys[name] = rows.key
     return keys
 

@@ -10,31 +10,28 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from miaforge.core.errors import InputError
-from miaforge.core.hashing import Hashes, span_digests, string_buffers
+from miaforge.core.hashing import Hashes, file_sha256, span_digests, string_buffers
 from miaforge.core.manifest import Manifest
 from miaforge.core.output import atomic_file
+from miaforge.core.receipts import has_receipt, keep_receipt
 from miaforge.validity.findings import Findings
 from miaforge.validity.verdict import FEWEST_GROUPS, FEWEST_ROWS, Check
 
-__all__ = ["Check", "RowSet", "check_rows", "matched_groups", "stored_check"]
+__all__ = ["Check", "RowSet", "matched_groups", "stored_check"]
 
 FOLDER = "validity"
 _METHOD = b"blind baselines 1"  # a change to any baseline or statistic needs a new number
 _COLUMNS = ("id", "text", "label", "group", "prompt", "response")
 
 
-def check_rows(rows: pa.Table, subsets: int = 1) -> Check:
-    """Run the blind baselines on a table of id, text, label and group.
-
-    `subsets` is how many are judged together, so that a grid is not called leaky by chance.
-    """
-    return RowSet.of(rows).check(subsets)
-
-
 def stored_check(
     rows: pa.Table, subsets: int = 1, folder: Path | None = None, cache_dir: Path | None = None
 ) -> Check:
-    """The check from a benchmark's `folder` or from `cache_dir`; a new one goes to the cache."""
+    """The check from `cache_dir`, or from a benchmark's `folder` if this user made it there.
+
+    A new one goes to the cache. `subsets` is how many are judged together, so that a grid is not
+    called leaky by chance.
+    """
     return RowSet.of(rows).stored(subsets, folder, cache_dir)
 
 
@@ -61,11 +58,12 @@ def check_files(key: str) -> tuple[str, str]:
 
 
 def read_findings(folder: Path, key: str) -> Findings:
-    return Findings.model_validate_json((folder / check_files(key)[0]).read_bytes())
+    file = folder / check_files(key)[0]
+    return Findings.model_validate_json(file.read_bytes() if file.is_file() else b"")
 
 
 def recorded_checks(folder: Path, manifest: Manifest) -> dict[str, Check]:
-    """The checks that a benchmark's manifest lists, without their scores."""
+    """The checks that a benchmark's manifest lists, as its author states them."""
     checks = {}
     for name, key in manifest.checks.items():
         try:
@@ -126,7 +124,8 @@ class RowSet:
         return Check(found, subsets, {name: own[places] for name, own in scores.items()})
 
     def stored(self, subsets: int, folder: Path | None, cache_dir: Path | None) -> Check:
-        for place in filter(None, (folder, cache_dir)):
+        own = folder if folder and has_receipt(*self._facts(folder)) else None
+        for place in filter(None, (own, cache_dir)):
             if check := self.load(place):
                 return replace(check, subsets=subsets)
         check = self.check(subsets)
@@ -134,6 +133,15 @@ class RowSet:
             with suppress(OSError):  # a cache that cannot be written costs only time
                 self.store(check, cache_dir)
         return check
+
+    def store_as_own(self, check: Check, folder: Path) -> None:
+        """In a benchmark's folder, where anyone could have written a check."""
+        self.store(check, folder)
+        keep_receipt(*self._facts(folder))
+
+    def _facts(self, folder: Path) -> list[str]:
+        files = (folder / name for name in check_files(self.key))
+        return [self.key, *(file_sha256(file) for file in files if file.is_file())]
 
     def load(self, folder: Path) -> Check | None:
         """None if the check is absent or damaged."""

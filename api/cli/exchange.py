@@ -8,20 +8,16 @@ import typer
 import miaforge
 from miaforge.cli.app import (
     Force,
-    MaxOverlap,
     OutputOption,
-    OverlapCorpus,
-    OverlapNgram,
-    OverlapTextColumn,
-    Workers,
     app,
 )
-from miaforge.cli.printing import print_benchmark
+from miaforge.cli.building import builds_with
 
 Subsets = Annotated[str | None, typer.Option(help="Only the subsets that match these globs: A,B.")]
 
 
 @app.command("import")
+@builds_with("import_benchmark")
 def import_(
     name: Annotated[
         str, typer.Argument(help="wikimia, wikimia-24, wikimia-hard, bookmia, mimir or hubble.")
@@ -35,20 +31,13 @@ def import_(
     by_copies: Annotated[
         bool, typer.Option("--by-copies", help="Hubble: a subset for each number of insertions.")
     ] = False,
-    overlap_corpus: OverlapCorpus = None,
-    overlap_ngram: OverlapNgram = None,
-    max_overlap: MaxOverlap = None,
-    overlap_text_column: OverlapTextColumn = None,
-    workers: Workers = None,
-    force: Force = False,
 ) -> None:
     """Turn a public benchmark into a benchmark folder."""
-    print_benchmark(miaforge.import_benchmark(**locals()))
 
 
 @app.command()
 def export(
-    benchmark: Annotated[Path, typer.Argument(help="A benchmark folder.")],
+    benchmark: Annotated[str, typer.Argument(help="A benchmark folder, or org/name@version.")],
     format: Annotated[str, typer.Option(help="wikimia (JSONL), mimir or csv.")],
     output: Annotated[
         Path | None,

@@ -5,21 +5,14 @@ from typing import Annotated
 
 import typer
 
-import miaforge
 from miaforge.cli.app import (
-    Force,
     GroupColumn,
     IdColumn,
-    MaxOverlap,
     OutputOption,
-    OverlapCorpus,
-    OverlapNgram,
-    OverlapTextColumn,
     TextColumn,
-    Workers,
     build,
 )
-from miaforge.cli.printing import print_benchmark
+from miaforge.cli.building import builds_with
 from miaforge.core.options import DEFAULT_SEED
 
 Unit = Annotated[str | None, typer.Option(help="words, characters or tokens.  [default: words]")]
@@ -41,6 +34,7 @@ _POOL = "Files, folders, globs or Hub ids; repeat for several."
 
 
 @build.command()
+@builds_with("build_matched")
 def matched(
     members: Annotated[list[str], typer.Option(help=_POOL)],
     nonmembers: Annotated[list[str], typer.Option(help=_POOL)],
@@ -64,18 +58,12 @@ def matched(
     response_column: Annotated[
         str | None, typer.Option(help="Column of responses.  [default: response]")
     ] = None,
-    overlap_corpus: OverlapCorpus = None,
-    overlap_ngram: OverlapNgram = None,
-    max_overlap: MaxOverlap = None,
-    overlap_text_column: OverlapTextColumn = None,
-    workers: Workers = None,
-    force: Force = False,
 ) -> None:
     """Binned length matching of any two pools."""
-    print_benchmark(miaforge.build_matched(**locals()))
 
 
 @build.command()
+@builds_with("build_tulu")
 def tulu(
     output: OutputOption,
     from_folder: Annotated[
@@ -100,18 +88,12 @@ def tulu(
     trim: Trim = 5.0,
     max_per_class: MaxPerClass = 1000,
     seed: Seed = DEFAULT_SEED,
-    overlap_corpus: OverlapCorpus = None,
-    overlap_ngram: OverlapNgram = None,
-    max_overlap: MaxOverlap = None,
-    overlap_text_column: OverlapTextColumn = None,
-    workers: Workers = None,
-    force: Force = False,
 ) -> None:
     """TÜLU Mix: membership in fine-tuning data."""
-    print_benchmark(miaforge.build_tulu(**locals()))
 
 
 @build.command()
+@builds_with("build_dolma")
 def dolma(
     output: OutputOption,
     members: Annotated[
@@ -126,12 +108,5 @@ def dolma(
     trim: Trim = 2.5,
     max_per_class: MaxPerClass = 1000,
     seed: Seed = DEFAULT_SEED,
-    overlap_corpus: OverlapCorpus = None,
-    overlap_ngram: OverlapNgram = None,
-    max_overlap: MaxOverlap = None,
-    overlap_text_column: OverlapTextColumn = None,
-    workers: Workers = None,
-    force: Force = False,
 ) -> None:
     """Dolma against Paloma: membership in OLMo's pretraining data."""
-    print_benchmark(miaforge.build_dolma(**locals()))

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from miaforge.core.errors import printable
+
 if TYPE_CHECKING:
     from miaforge.core.benchmark import Benchmark
     from miaforge.validity.verdict import Check
@@ -18,9 +20,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], names: 
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for position, title in enumerate(header):
-        table.add_column(title, justify="left" if position < names else "right")
+        table.add_column(printable(title), justify="left" if position < names else "right")
     for row in rows:
-        table.add_row(*(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row))
+        table.add_row(
+            *(f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row)
+        )
     # Cells are never read as markup, and never shortened to fit a narrow window.
     Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
     print()
@@ -65,7 +69,7 @@ def print_benchmark(benchmark: "Benchmark") -> None:
 
     manifest = benchmark.manifest
     for title, header, rows in stored_tables(manifest):
-        print(title)
+        print(printable(title))
         # Lengths and shares are stored as text, to keep their rounding.
         names = next(
             (at for at, cell in enumerate(rows[0]) if str(cell).replace(".", "").isdecimal()), 1
@@ -79,7 +83,7 @@ def print_benchmark(benchmark: "Benchmark") -> None:
     if manifest.drops:
         print_table(["Dropped", "Records"], manifest.drops.items())
     for line in (*manifest.notes, manifest.labels_hold_for.statement):
-        print(line)
+        print(printable(line))
     checks = recorded_checks(benchmark.path, manifest)
     for name, check in checks.items():
         print(f"Validity{f' of {name}' * (len(checks) > 1)}: {check.verdict}. {check.summary}")

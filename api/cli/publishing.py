@@ -10,6 +10,7 @@ import typer
 import miaforge
 from miaforge.cli.app import app
 from miaforge.cli.printing import MAX_LISTED
+from miaforge.core.errors import printable
 
 Folder = Annotated[Path, typer.Argument(help="A benchmark folder.")]
 Version = Annotated[str, typer.Argument(help="A benchmark folder, or org/name@version.")]
@@ -47,7 +48,7 @@ def publish(
         ("keep", release.left_alone),
     ):
         for name in names[:MAX_LISTED]:
-            print(f"{verb:7}{name}")
+            print(f"{verb:7}{printable(name)}")
         if len(names) > MAX_LISTED:
             print(f"{verb:7}{len(names) - MAX_LISTED} more files")
     if release.text_withheld:
@@ -79,13 +80,18 @@ def diff(
     if as_json:
         print(json.dumps(changes, indent=1))
     else:
-        print("\n".join(_lines(changes)) or "No differences.")
+        print(printable("\n".join(_lines(changes))) or "No differences.")
 
 
 def _lines(changes: dict[str, Any]) -> Iterator[str]:
     for part, prefix in (("manifest", ""), ("parameters", "parameter "), ("drops", "dropped, ")):
         for name, values in changes.get(part, {}).items():
-            yield f"{prefix}{name}: {' -> '.join(map(json.dumps, values))}"
+            if (part, name) == ("manifest", "notes"):
+                yield from (f"note removed: {note}" for note in values[0] if note not in values[1])
+                yield from (f"note added: {note}" for note in values[1] if note not in values[0])
+            else:
+                shown = [value or 0 for value in values] if part == "drops" else values
+                yield f"{prefix}{name}: {' -> '.join(map(json.dumps, shown))}"
     for verb in ("removed", "added"):
         for source in changes.get(f"sources_{verb}", []):
             content = source.get("revision") or source.get("sha256") or ""

@@ -4,25 +4,19 @@ from typing import Annotated
 
 import typer
 
-import miaforge
 from miaforge.cli.app import (
-    Force,
     GroupColumn,
     IdColumn,
-    MaxOverlap,
     OutputOption,
-    OverlapCorpus,
-    OverlapNgram,
-    OverlapTextColumn,
     TextColumn,
-    Workers,
     build,
 )
-from miaforge.cli.printing import print_benchmark
+from miaforge.cli.building import builds_with
 from miaforge.core.options import DEFAULT_SEED
 
 
 @build.command()
+@builds_with("build_split")
 def split(
     corpus: Annotated[list[str], typer.Argument(help="Files, folders, globs or Hub ids.")],
     output: OutputOption,
@@ -31,12 +25,5 @@ def split(
     text_column: TextColumn = None,
     id_column: IdColumn = None,
     group_column: GroupColumn = None,
-    overlap_corpus: OverlapCorpus = None,
-    overlap_ngram: OverlapNgram = None,
-    max_overlap: MaxOverlap = None,
-    overlap_text_column: OverlapTextColumn = None,
-    workers: Workers = None,
-    force: Force = False,
 ) -> None:
     """Random halves of your own corpus, with duplicates removed first."""
-    print_benchmark(miaforge.build_split(**locals()))

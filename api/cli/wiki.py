@@ -5,18 +5,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
-import miaforge
 from miaforge.cli.app import (
-    Force,
-    MaxOverlap,
     OutputOption,
-    OverlapCorpus,
-    OverlapNgram,
-    OverlapTextColumn,
-    Workers,
     build,
 )
-from miaforge.cli.printing import print_benchmark
+from miaforge.cli.building import builds_with
 from miaforge.core.options import DEFAULT_SEED
 
 
@@ -46,6 +39,7 @@ Store = Annotated[
 
 
 @build.command()
+@builds_with("build_wiki_hard", "max_corpus_overlap")
 def wiki_hard(
     output: OutputOption,
     contact: Contact = None,
@@ -84,22 +78,18 @@ def wiki_hard(
         bool, Option("--keep-disambiguations", help="Allow disambiguation pages.")
     ] = False,
     seed: Seed = DEFAULT_SEED,
-    overlap_corpus: OverlapCorpus = None,
-    overlap_ngram: OverlapNgram = None,
-    max_corpus_overlap: MaxOverlap = None,
-    overlap_text_column: OverlapTextColumn = None,
-    extend: Annotated[Path | None, Option(help="An earlier version to grow to --pairs.")] = None,
+    extend: Annotated[
+        str | None, Option(help="A folder or org/name@version to grow to --pairs.")
+    ] = None,
     store: Store = None,
     rate: Rate = 180,
     retries: Retries = 8,
-    workers: Workers = None,
-    force: Force = False,
 ) -> None:
     """WikiMIA-2024 Hard for any cutoff: old and rewritten Wikipedia leads."""
-    print_benchmark(miaforge.build_wiki_hard(**locals()))
 
 
 @build.command()
+@builds_with("build_wiki_events")
 def wiki_events(
     output: OutputOption,
     contact: Contact = None,
@@ -125,14 +115,8 @@ def wiki_events(
         int | None, Option(help="Fewest to keep if the categories run out.  [default: 10]")
     ] = None,
     seed: Seed = DEFAULT_SEED,
-    overlap_corpus: OverlapCorpus = None,
-    overlap_ngram: OverlapNgram = None,
-    max_overlap: MaxOverlap = None,
-    overlap_text_column: OverlapTextColumn = None,
     store: Store = None,
     rate: Rate = 180,
     retries: Retries = 8,
-    force: Force = False,
 ) -> None:
     """WikiMIA for any dates: old against new event articles."""
-    print_benchmark(miaforge.build_wiki_events(**locals()))

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +11,7 @@ from miaforge.core.benchmark import BenchmarkWriter
 from miaforge.core.errors import InputError
 from miaforge.core.hashing import digests, hex_ids
 from miaforge.core.manifest import Provenance
-from miaforge.core.options import Paths
+from miaforge.core.options import Paths, select_subsets
 from miaforge.core.sources import Source, find_sources
 
 Row = dict[str, Any]  # text, label, perhaps group, then provenance columns
@@ -28,15 +27,7 @@ class Request:
         return find_sources(self.origin or f"hf://datasets/{repo}", hub_pattern)
 
     def select(self, available: Iterable[str]) -> list[str]:
-        return select_subsets(available, self.subsets)
-
-
-def select_subsets(available: Iterable[str], globs: list[str]) -> list[str]:
-    known = sorted(available)
-    for glob in globs:
-        if not any(fnmatchcase(name, glob) for name in known):
-            raise InputError(f"no subset matches {glob!r}; choose from: {', '.join(known)}")
-    return [name for name in known if not globs or any(fnmatchcase(name, glob) for glob in globs)]
+        return select_subsets(sorted(available), self.subsets)
 
 
 def distinct(rows: Iterable[Row], provenance: Provenance) -> list[Row]:

@@ -1,6 +1,5 @@
 """The twelve sources of TÜLU Mix, and where their files are."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,8 +8,15 @@ from pathlib import Path
 from miaforge.builders.downloads import download
 from miaforge.builders.tulu.wrapping import Style
 from miaforge.core.errors import InputError, unknown
-from miaforge.core.options import Names, Paths, names
-from miaforge.core.sources import DATA_FORMATS, DOCUMENT_FORMATS, Source, file_format, find_sources
+from miaforge.core.options import Names, Paths, names, path_list
+from miaforge.core.sources import (
+    DATA_FORMATS,
+    DOCUMENT_FORMATS,
+    Source,
+    file_format,
+    files_in,
+    find_sources,
+)
 
 
 @dataclass(frozen=True)
@@ -122,7 +128,7 @@ def locate(
 
 def _resolve(specs: Paths) -> list[Source]:
     files = []
-    for spec in map(str, [specs] if isinstance(specs, str | os.PathLike) else specs):
+    for spec in path_list(specs):
         if spec.startswith(("http://", "https://")):
             files.append(download(spec))
         else:
@@ -140,19 +146,18 @@ def _in_folder(folder: Path) -> dict[str, list[Source]]:
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder")
     found: dict[str, list[Source]] = {}
-    for path in sorted(folder.rglob("*")):
-        parts = path.relative_to(folder).parts
-        is_data = file_format(path.name) in {*DATA_FORMATS, ".zip"} - DOCUMENT_FORMATS
-        if not path.is_file() or any(part.startswith(".") for part in parts):
-            continue
-        # open-instruct also downloads Chinese GPT-4 Alpaca and TÜLU 2's Flan, neither in v1.
-        if (is_data and not re.search(r"_zh\.|^tulu_v2", path.name)) or str(path).endswith(
-            TRAIN_TASKS
-        ):
-            name = next(filter(None, map(_source_named_by, parts)), None)
-            if name:
-                found.setdefault(name, []).append(Source.local(path))
+    for path in files_in(folder, _is_data):
+        if name := next(filter(None, map(_source_named_by, path.relative_to(folder).parts)), None):
+            found.setdefault(name, []).append(Source.local(path))
     return {name: _with_task_list(files) for name, files in found.items()}
+
+
+def _is_data(path: Path) -> bool:
+    # open-instruct also downloads Chinese GPT-4 Alpaca and TÜLU 2's Flan, neither in v1.
+    if re.search(r"_zh\.|^tulu_v2", path.name):
+        return False
+    tables = {*DATA_FORMATS, ".zip"} - DOCUMENT_FORMATS
+    return file_format(path.name) in tables or str(path).endswith(TRAIN_TASKS)
 
 
 def _source_named_by(part: str) -> str | None:

@@ -1,10 +1,13 @@
 """First exchanges from the processed mixture and from each source's raw format."""
 
+import errno
+import lzma
 import shutil
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,11 +15,13 @@ from miaforge.builders.tulu.catalog import TRAIN_TASKS
 from miaforge.builders.tulu.wrapping import chance
 from miaforge.core.errors import InputError, first_line
 from miaforge.core.json_files import read_document
+from miaforge.core.limits import MAX_WHOLE_BYTES, too_large
 from miaforge.core.records import read_records
 from miaforge.core.sources import JSON_FORMATS, Source, file_format
 
 _KEYS = frozenset({"messages", "conversations", "prompt", "instruction", "inputs", "input"})
 _ROLES = {"human": "user", "prompter": "user", "gpt": "assistant", "chatgpt": "assistant"}
+_DAMAGED_ZIP = zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError, EOFError, UnicodeError
 _ZERO_SHOT_ROWS, _TWO_SHOT_ROWS = 60, 20  # of each Super-NI task
 
 
@@ -34,7 +39,9 @@ class Exchange:
     turns: list[str] | None = None  # the whole conversation, if there is more of it
 
     def __post_init__(self) -> None:
-        if not all(isinstance(part, str) for part in (self.instruction, self.input, self.output)):
+        shown = (text for shot in self.shots or () for text in shot)
+        texts = self.instruction, self.input, self.output, self.task or "", *shown
+        if not all(isinstance(text, str) for text in (*texts, *(self.turns or ()))):
             raise TypeError("a text is not a string")
 
 
@@ -60,7 +67,7 @@ def read_exchanges(
             else:
                 for place, record in read_records(file, _KEYS):
                     yield from _exchanges(place, record)
-        except (KeyError, IndexError, TypeError, AttributeError, UnicodeDecodeError) as error:
+        except (LookupError, TypeError, AttributeError, UnicodeError, RecursionError) as error:
             fault = f"no {error}" if isinstance(error, KeyError) else first_line(error)
             raise InputError(f"{place}: not in the format of {name} ({fault})") from error
 
@@ -77,12 +84,16 @@ def _unpacked(files: list[Source], scratch: Path) -> Iterator[Source]:
                 lists = [name for name in inside if name.endswith(TRAIN_TASKS)]
                 data = [name for name in inside if file_format(name) in JSON_FORMATS]
                 for name in lists + [name for name in data if not lists or "/tasks/" in f"/{name}"]:
+                    if archive.getinfo(name).file_size > MAX_WHOLE_BYTES:
+                        raise too_large(f"{file}: {name}", "a packed file", "unpack it first")
                     path = scratch / PurePosixPath(name).name
                     with archive.open(name) as packed, path.open("wb") as out:
                         shutil.copyfileobj(packed, out)
                     yield Source.local(path)
                     path.unlink()
-        except zipfile.BadZipFile as error:
+        except (*_DAMAGED_ZIP, OSError) as error:
+            if getattr(error, "errno", None) not in (None, errno.EINVAL):  # as on a full disk
+                raise
             raise InputError(f"{file}: not a whole zip archive ({error})") from error
 
 
@@ -99,11 +110,9 @@ def _exchanges(place: str, record: dict[str, Any]) -> Iterator[Exchange]:
     elif isinstance(record.get("prompt"), dict):  # an OpenAssistant tree
         root = record["prompt"]
         for reply in root.get("replies") or [{"role": "", "text": ""}]:
-            exchange = _first_exchange(
-                place, [(turn["role"], turn["text"]) for turn in (root, reply)]
-            )
-            exchange.turns = [root["text"], *_texts_of_tree(reply)]
-            yield exchange
+            turns = [(turn["role"], turn["text"]) for turn in (root, reply)]
+            texts = [root["text"], *_texts_of_tree(reply)]
+            yield replace(_first_exchange(place, turns), turns=texts)
     elif "instances" in record:  # Unnatural Instructions, and Self-Instruct's seed tasks
         for instance in record["instances"]:
             instruction, constraints = record["instruction"], instance.get("constraints")
@@ -160,11 +169,10 @@ def _super_ni(
 
 def _chains_of_thought(file: Source) -> Iterator[Exchange]:
     """Flan's rows before templating: question, answer and rationale, with no header or quoting."""
-    with file.open() as lines:
-        for number, line in enumerate(lines, 1):
-            cells = line.decode("utf-8-sig").rstrip("\r\n").replace("\\n", "\n").split("\t")
-            if len(cells) == 3:
-                question, answer, rationale = cells
-                yield Exchange(f"{file}:{number}", question, f"{rationale} The answer is {answer}.")
-            elif line.strip():
-                raise InputError(f"{file}:{number}: expected question, answer and rationale")
+    for number, line in file.lines():
+        cells = line.decode("utf-8-sig").rstrip("\r\n").replace("\\n", "\n").split("\t")
+        if len(cells) == 3:
+            question, answer, rationale = cells
+            yield Exchange(f"{file}:{number}", question, f"{rationale} The answer is {answer}.")
+        elif line.strip():
+            raise InputError(f"{file}:{number}: expected question, answer and rationale")

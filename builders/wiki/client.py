@@ -21,6 +21,7 @@ from miaforge.core.console import notify
 from miaforge.core.errors import InputError, MiaforgeError
 from miaforge.core.manifest import SourceRecord
 from miaforge.core.options import at_least
+from miaforge.core.receipts import has_receipt, keep_receipt
 
 Json = dict[str, Any]
 
@@ -33,11 +34,22 @@ _LONGEST_BACKOFF = 300.0
 _LONGEST_WAIT = 3600.0
 _SLOW_REPLY, _REST_AFTER_SLOW_REPLY = 1.0, 5.0
 _CONTACT = re.compile(r"\S@\S+\.\S|https?://\S|\w\.[a-z]{2,}\b|user:\s?\S", re.I)
+_WIKIPEDIA = re.compile(r"https://[a-z-]+\.wikipedia\.org/w/api\.php")
 _PASSING_ERRORS = ("maxlag", "ratelimited", "readonly", "internal_api_error")
 
 
 def given_contact(contact: str | None) -> str:
     return (contact or os.environ.get(CONTACT_VARIABLE, "")).strip()
+
+
+def trusted_api(url: str) -> str:
+    """A manifest may be a stranger's, and a request carries the user's contact address."""
+    if _WIKIPEDIA.fullmatch(url) or has_receipt("wiki", url):
+        return url
+    raise InputError(
+        f"the manifest names {url!r:.200}, which is not Wikipedia and would get your contact "
+        "address; if you trust it, give it with --api-url"
+    )
 
 
 @dataclass(frozen=True)
@@ -78,6 +90,7 @@ class Client:
     """Every reply is stored before it is used, and a stored reply is never fetched again."""
 
     def __init__(self, access: Access, store: Store) -> None:
+        keep_receipt("wiki", access.api_url)
         self._access, self._store = access, store
         self._local = is_loopback(access.api_url)
         self._not_before = 0.0

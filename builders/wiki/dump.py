@@ -4,9 +4,9 @@ One pass keeps, for each page, the few revisions that the dates pick. Cleaning w
 recipe asks for a page, so it stops with the last pair.
 """
 
-import os
 import shutil
 import sqlite3
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ from miaforge.builders.wiki.parallel import map_parts
 from miaforge.builders.wiki.store import Store, pack, unpack
 from miaforge.core.errors import InputError
 from miaforge.core.manifest import SourceRecord
-from miaforge.core.options import Paths
+from miaforge.core.options import Paths, path_list
 from miaforge.core.sources import Source, find_sources
 
 _EXCERPTS = "CREATE TABLE IF NOT EXISTS excerpts (page INTEGER, file INTEGER, excerpt BLOB)"
@@ -42,9 +42,8 @@ _EXCERPTS = "CREATE TABLE IF NOT EXISTS excerpts (page INTEGER, file INTEGER, ex
 
 def find_dumps(specs: Paths) -> list[Source]:
     """The files that paths and globs name. In a folder, the XML files count."""
-    listed = [specs] if isinstance(specs, str | os.PathLike) else list(specs)
     paths: list[Path] = []
-    for spec in listed:
+    for spec in path_list(specs):
         path = Path(spec).expanduser()
         if path.is_dir():
             inside = [file for file in path.iterdir() if ".xml" in file.name.lower()]
@@ -108,7 +107,7 @@ def _scan(
 ) -> dict[str, Any]:
     """Write a part's excerpts to a database of their own."""
     file = files.index(part.source)
-    shard = folder / f"{file}-{part.start}.sqlite"
+    shard = folder / f"{uuid.uuid4()}.sqlite"  # a killed run's workers may still be writing
     last_edit = ""
     with closing(sqlite3.connect(shard)) as database, database:
         database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {_EXCERPTS}")

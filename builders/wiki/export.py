@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import pairwise
 from pathlib import PurePath
 from urllib.parse import urlsplit
@@ -29,12 +30,12 @@ PART_BYTES = 32 << 20
 MAX_REVISION_BYTES = 64 << 20
 _BLOCK_BYTES = 1 << 20
 _BZIP2_STREAM = re.compile(rb"BZh[1-9]1AY&SY")
-_ROOT = re.compile(r"<(\w+:)?mediawiki\b([^>]*)>")
+_ROOT = re.compile(r"<(\w+:)?mediawiki\b([^<>]*)>")
 _FIELD = {
-    name: re.compile(rb"<(?:\w+:)?%s>\s*([^<]*?)\s*<" % name.encode())
+    name: re.compile(rb"<(?:\w+:)?%s>([^<]*+)<" % name.encode())
     for name in ("title", "ns", "id", "timestamp")
 }
-_INSTANT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
+_INSTANT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -94,14 +95,18 @@ def wiki_of(source: Source) -> Wiki:
         found = re.search(rf"<(?:\w+:)?{opening}>([^<]+)</", head)
         return html.unescape(found[1]).strip() if found else ""
 
-    base = urlsplit(field("base") or "https://en.wikipedia.org/wiki/Main_Page")
+    try:
+        base = urlsplit(field("base") or "https://en.wikipedia.org/wiki/Main_Page")
+    except ValueError as error:
+        raise InputError(f"{source}: damaged: <base> is not an address") from error
     folder = base.path.partition("index.php")[0] if "index.php" in base.path else "/w/"
     language = re.search(r"""xml:lang=["']([\w-]+)""", root[2])
     return Wiki(
         name=field("dbname") or "enwiki",
         api_url=f"{base.scheme}://{base.netloc}{folder}api.php",
         language=language[1] if language else "en",
-        category_namespace=field("""namespace [^>]*key=["']14["'][^>]*""") or "Category",
+        category_namespace=field("""namespace [^<>]{0,99}key=["']14["'][^<>]{0,99}""")
+        or "Category",
     )
 
 
@@ -197,16 +202,22 @@ def revisions_in(part: Part, report: Report) -> Iterator[tuple[PageHeader, RawRe
 def _field(name: str, data: bytes, start: int, end: int) -> str:
     if not (found := _FIELD[name].search(data, start, end)):
         raise ValueError(f"<{name}> is missing")
-    return found[1].decode()
+    return found[1].strip().decode()
+
+
+def _id(text: str) -> int:
+    if not 0 < int(text) < 1 << 63:
+        raise ValueError(f"{text[:40]} is not an id")
+    return int(text)
 
 
 def _page_header(data: bytes, start: int, end: int) -> PageHeader:
     page_id, title, namespace = (_field(name, data, start, end) for name in ("id", "title", "ns"))
-    return PageHeader(int(page_id), html.unescape(title), int(namespace))
+    return PageHeader(_id(page_id), html.unescape(title), int(namespace))
 
 
 def _raw_revision(xml: bytes, source: Source) -> RawRevision:
     timestamp = _field("timestamp", xml, 0, len(xml))
-    if not _INSTANT.fullmatch(timestamp):
+    if not (_INSTANT.fullmatch(timestamp) and datetime.fromisoformat(timestamp)):
         raise ValueError(f"{timestamp[:40]!r} is not a timestamp")
-    return RawRevision(timestamp, int(_field("id", xml, 0, len(xml))), xml, source)
+    return RawRevision(timestamp, _id(_field("id", xml, 0, len(xml))), xml, source)

@@ -34,8 +34,8 @@ class Earlier:
         if manifest.builder != BUILDER:
             raise InputError(f"{where}: built by {manifest.builder}, not by {BUILDER}")
         wanted = recipe.parameters() | overlap
-        for name in dict.fromkeys([*wanted, *manifest.parameters]):
-            before, now = manifest.parameters.get(name), wanted.get(name)
+        for name in dict.fromkeys([*manifest.parameters, *wanted]):  # --cutoff before its dates
+            before, now = manifest.parameters.get(name, "unset"), wanted.get(name, "unset")
             if name not in ("pairs", "seed") and before != now:
                 raise InputError(
                     f"{where}: its --{name.replace('_', '-')} is {before}, not {now}; "

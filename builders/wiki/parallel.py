@@ -1,5 +1,6 @@
 """Work on the parts of a dump in several processes, under one progress bar."""
 
+import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -35,7 +36,7 @@ def map_parts(
         watcher.start()
         try:
             jobs = (
-                delayed(work)(part, partial(_post, positions, slot))
+                delayed(work)(part, partial(_post, positions, slot, os.getpid()))
                 for slot, part in enumerate(parts)
             )
             yield from zip(parts, pool(jobs), strict=True)
@@ -45,7 +46,9 @@ def map_parts(
         bar.update(total - bar.n)
 
 
-def _post(positions: Path, slot: int, position: int) -> None:
+def _post(positions: Path, slot: int, owner: int, position: int) -> None:
+    if owner not in (os.getpid(), os.getppid()):
+        os._exit(1)  # the command was killed, and nobody waits for this part
     with positions.open("r+b") as file:
         file.seek(8 * slot)
         file.write(position.to_bytes(8, "little"))

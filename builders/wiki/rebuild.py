@@ -8,13 +8,14 @@ from miaforge.builders.wiki.client import Client
 from miaforge.builders.wiki.export import Part, Report, parts_of, revisions_in
 from miaforge.builders.wiki.pages import Revision
 from miaforge.builders.wiki.parallel import map_parts
-from miaforge.builders.wiki.rows import Details, Entry, Row, tables, text_hash, write_subset
+from miaforge.builders.wiki.rows import Details, Entry, Row, tables, write_subset
 from miaforge.core.benchmark import BenchmarkWriter
 from miaforge.core.console import progress
 from miaforge.core.errors import InputError, MiaforgeError
 from miaforge.core.hashing import content_sha256
 from miaforge.core.manifest import Manifest, Provenance
 from miaforge.core.sources import Source
+from miaforge.core.withheld import text_sha256
 
 
 def _entries(details: Details) -> dict[int, Entry]:
@@ -66,7 +67,7 @@ def refill(
         entry.revision_id: entry
         for rows in subsets.values()
         for entry, text in rows
-        if text_hash(text) != entry.sha256
+        if text_sha256(text) != entry.sha256
     }
     missing = f"{len(gone)} of {len(entries)} revisions are deleted or hidden: {_named(gone)}"
     if changed:

@@ -1,18 +1,17 @@
 """The rows of a Wikipedia benchmark, and the manifest's record from which they can be rebuilt."""
 
-import hashlib
 from collections.abc import Iterable
 from datetime import date
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
-from pydantic import Field, PositiveInt, ValidationError
+from pydantic import Field, PositiveInt
 
 from miaforge.builders.wiki.cleaner import CLEANER_VERSION
 from miaforge.builders.wiki.pages import Revision, Wiki
 from miaforge.core.benchmark import ROW_SCHEMA, BenchmarkWriter
-from miaforge.core.errors import InputError
 from miaforge.core.manifest import Manifest, Provenance, Stored, SubsetName
+from miaforge.core.withheld import text_sha256
 
 ATTRIBUTION = (
     "The texts are by Wikipedia's contributors, under CC BY-SA 4.0. They were modified: markup was "
@@ -61,12 +60,7 @@ class Details(Stored):
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Details":
-        try:
-            return cls.model_validate(manifest.details)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            place = ".".join(map(str, fault["loc"]))
-            raise InputError(f"the manifest is damaged: details.{place}: {fault['msg']}") from error
+        return cls.parse(manifest.details, "the manifest's details are damaged")
 
     @property
     def cutoffs(self) -> str:
@@ -92,19 +86,15 @@ class Row(NamedTuple):
             revision_id=revision.id,
             timestamp=revision.timestamp,
             label=1 if member else 0,
-            sha256=text_hash(text),
+            sha256=text_sha256(text),
         )
         return cls(entry, text)
 
     def with_text(self, text: str) -> "Row":
-        return Row(self.entry.model_copy(update={"sha256": text_hash(text)}), text)
+        return Row(self.entry.model_copy(update={"sha256": text_sha256(text)}), text)
 
     def reserved(self) -> "Row":
         return Row(self.entry.model_copy(update={"reserve": True}), self.text)
-
-
-def text_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def write_subset(

@@ -78,6 +78,6 @@ def open_store(folder: Path, identity: object) -> Iterator[Store]:
     except Timeout:
         raise MiaforgeError(f"another build is using {path}; wait for it to finish") from None
     except sqlite3.DatabaseError as error:
-        raise MiaforgeError(
-            f"{path}: {error}; if it is damaged, delete it to start over"
-        ) from error
+        passing = isinstance(error, sqlite3.OperationalError)  # as when the disk is full
+        advice = "free some space, and repeat the command" if passing else "delete it to start over"
+        raise MiaforgeError(f"{path}: {error}; {advice}") from error

@@ -132,7 +132,7 @@ def test_hubble_keeps_copy_counts(hub, tmp_path):  # noqa: F811
     ("name", "options", "cause"),
     [
         ("wikimia", [], "no non-members to import"),
-        ("wikimia", ["--subsets", "x*"], "no subset matches 'x*'"),
+        ("wikimia", ["--subsets", "x*"], "x* matches none"),
         ("wikimia", ["--by-copies"], "hubble only"),
         ("wikimia-hard", [], "a.jsonl:1: neither a title nor an id"),
         ("bookmia", [], "a.jsonl:1: no book"),

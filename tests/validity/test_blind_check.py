@@ -16,7 +16,7 @@ from labelled import marked, noise, table
 import miaforge
 from miaforge.core.roc import auroc, bootstrap_aurocs
 from miaforge.validity import baselines, building, classifiers
-from miaforge.validity.check import RowSet, check_rows, matched_groups, stored_check
+from miaforge.validity.check import RowSet, matched_groups, stored_check
 from miaforge.validity.corpus import Corpus
 from miaforge.validity.features import END, START, Vocabulary
 
@@ -46,14 +46,18 @@ def test_wikimia_is_leaky_and_the_years_are_named(cli, real_data, tmp_path, name
 
 def test_random_splits_of_a_real_corpus_are_rarely_leaky(pile_openings):
     texts, random_labels = pile_openings[:300], np.random.default_rng(0).permutation
-    verdicts = Counter(check_rows(table(texts, random_labels(300) % 2)).verdict for _ in range(100))
+    verdicts = Counter(
+        stored_check(table(texts, random_labels(300) % 2)).verdict for _ in range(100)
+    )
     assert verdicts["leaky"] <= 10
     assert verdicts["clean"] == 0  # so few rows cannot show that
 
 
 def test_4000_random_rows_are_mostly_clean(pile_openings):
     texts, random_labels = pile_openings[:4000], np.random.default_rng(0).permutation
-    verdicts = Counter(check_rows(table(texts, random_labels(4000) % 2)).verdict for _ in range(20))
+    verdicts = Counter(
+        stored_check(table(texts, random_labels(4000) % 2)).verdict for _ in range(20)
+    )
     assert verdicts["clean"] >= 16
 
 
@@ -73,7 +77,7 @@ def test_revision_pairs_with_shuffled_labels_are_rarely_leaky(real_data, tmp_pat
     for _ in range(100):
         first = rng.integers(2, size=len(rows) // 2)
         labels = np.column_stack([first, 1 - first]).ravel()
-        leaky += check_rows(rows.set_column(2, "label", pa.array(labels))).verdict == "leaky"
+        leaky += stored_check(rows.set_column(2, "label", pa.array(labels))).verdict == "leaky"
     assert leaky <= 10
 
 
@@ -88,7 +92,7 @@ def test_revision_pairs_with_shuffled_labels_are_rarely_leaky(real_data, tmp_pat
     ],
 )
 def test_a_planted_leak_is_named(mark, named):
-    check = check_rows(marked(600, mark, every=2))
+    check = stored_check(marked(600, mark, every=2))
     assert check.verdict == "leaky"
     assert named in check.summary
 
@@ -96,21 +100,21 @@ def test_a_planted_leak_is_named(mark, named):
 def test_near_copies_with_opposite_labels_are_leaky_below_chance_unless_grouped():
     texts = [text + ending for text in noise(200) for ending in (" a", " b")]
     labels = [bit ^ side for bit in random.Random(0).choices([0, 1], k=200) for side in (0, 1)]
-    apart = check_rows(table(texts, labels))
+    apart = stored_check(table(texts, labels))
     assert (apart.verdict, apart.blind_auroc < 0.3) == ("leaky", True)
     assert "opposite labels" in apart.summary
     assert apart.findings.overlap.above_80pct == 200
-    assert check_rows(table(texts, labels, np.arange(400) // 2)).verdict != "leaky"
+    assert stored_check(table(texts, labels, np.arange(400) // 2)).verdict != "leaky"
 
 
 def test_a_style_of_each_book_is_no_leak_and_copies_share_a_fold():
     styles = [random.Random(book).randbytes(8).hex() for book in range(40)]
     texts = [f"{text} {styles[row // 20]}" for row, text in enumerate(noise(800))]
     labels = np.arange(800) // 20 % 2
-    assert check_rows(table(texts, labels)).verdict == "leaky"
-    assert check_rows(table(texts, labels, np.arange(800) // 20)).verdict == "inconclusive"
+    assert stored_check(table(texts, labels)).verdict == "leaky"
+    assert stored_check(table(texts, labels, np.arange(800) // 20)).verdict == "inconclusive"
     texts = noise(100) * 3 + [noise(1)[0].upper()]
-    repeated = check_rows(table(texts, [0, 1] * 150 + [1]))
+    repeated = stored_check(table(texts, [0, 1] * 150 + [1]))
     assert repeated.verdict == "inconclusive"
     overlap = repeated.findings.overlap
     assert (overlap.texts_in_both_classes, overlap.repeated_rows) == (1, 200)
@@ -118,14 +122,14 @@ def test_a_style_of_each_book_is_no_leak_and_copies_share_a_fold():
 
 def test_more_subsets_need_more_evidence():
     rows = marked(600, lambda text: f"zebra {text}", every=6)
-    alone, among_many = check_rows(rows), check_rows(rows, subsets=10**9)
+    alone, among_many = stored_check(rows), stored_check(rows, subsets=10**9)
     assert (alone.verdict, among_many.verdict) == ("leaky", "inconclusive")
     assert 0.6 < alone.detectable_auroc < among_many.detectable_auroc
 
 
 @pytest.mark.parametrize("labels", [[], [1], [1] * 30, [0, 1] * 9])
 def test_too_few_rows_are_inconclusive(labels):
-    check = check_rows(table(noise(len(labels)), labels))
+    check = stored_check(table(noise(len(labels)), labels))
     assert (check.verdict, check.blind_auroc, check.blind_scores) == ("inconclusive", None, None)
     assert "Too few rows" in json.loads(json.dumps(check.as_dict()))["summary"]
 
@@ -134,7 +138,7 @@ def test_too_few_rows_are_inconclusive(labels):
 def test_any_texts_give_scores_that_follow_their_rows(texts, rng):
     rows = table(texts, np.arange(len(texts)) % 2)
     order = rng.sample(range(len(rows)), len(rows))
-    check, shuffled = check_rows(rows), check_rows(rows.take(order))
+    check, shuffled = stored_check(rows), stored_check(rows.take(order))
     assert json.dumps(check.as_dict(), allow_nan=False) == json.dumps(shuffled.as_dict())
     if check.blind_auroc is not None:
         assert check.blind_scores[order].tolist() == shuffled.blind_scores.tolist()
@@ -187,7 +191,7 @@ def test_classifiers_equal_plain_implementations(pile_openings):
 
 def test_rows_beyond_the_fitted_sample_are_scored(monkeypatch):
     monkeypatch.setattr(baselines, "FIT_ROWS", 200)
-    check = check_rows(marked(1000, lambda text: text.replace(" ", " zebra ", 1)))
+    check = stored_check(marked(1000, lambda text: text.replace(" ", " zebra ", 1)))
     assert check.findings.fitted_rows == 200
     assert check.findings.baselines["rare_ngrams"].auroc > 0.99
     assert check.findings.baselines["words"].auroc > 0.7
@@ -208,7 +212,7 @@ def test_a_stored_check_is_reused_without_heavy_imports_and_redone_if_damaged(tm
     pq.write_table(rows[::-1], tmp_path / "rows.parquet")
     code = """import json, sys, pathlib, pyarrow.parquet as pq
 from miaforge.validity.check import stored_check
-check = stored_check(pq.ParquetFile("rows.parquet").read(), folder=pathlib.Path())
+check = stored_check(pq.ParquetFile("rows.parquet").read(), cache_dir=pathlib.Path())
 assert not {"sklearn", "scipy", "pandas", "numba"} & sys.modules.keys()
 print(json.dumps([check.as_dict(), check.blind_scores[::-1].tolist()]))"""
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)

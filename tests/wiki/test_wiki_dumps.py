@@ -17,6 +17,7 @@ from miaforge.builders.wiki import export as export_module
 from miaforge.builders.wiki import rebuild as rebuild_module
 from miaforge.builders.wiki.dates import parse_day
 from miaforge.builders.wiki.recipe import difference
+from miaforge.building import OverlapOptions
 from miaforge.cli.rebuilding import rebuild as rebuild_command
 from miaforge.cli.wiki import wiki_events, wiki_hard
 from miaforge.core.sources import Source
@@ -307,6 +308,9 @@ def test_bad_options(cli, tmp_path, arguments, message):
 )
 def test_commands_and_functions_have_the_same_defaults(command, function):
     def defaults(callable_):
-        return {name: one.default for name, one in signature(callable_).parameters.items()}
+        found = {name: one.default for name, one in signature(callable_).parameters.items()}
+        if found.pop("filtering", None):
+            found |= dict.fromkeys(OverlapOptions.__annotations__)
+        return found
 
     assert defaults(command) == defaults(function)
