@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from miaforge.builders.exporting import ONE_FILE, write_mimir
+from miaforge.builders.exporting import FILE_WRITERS, WRITERS
 from miaforge.builders.importers.bookmia import import_bookmia
 from miaforge.builders.importers.hubble import import_hubble
 from miaforge.builders.importers.mimir import import_mimir
@@ -76,17 +76,16 @@ def export_benchmark(
     benchmark and the format.
     """
     layout = "wikimia" if format.lower() == "jsonl" else format.lower()
-    if layout not in (layouts := [*ONE_FILE, "mimir"]):
-        raise unknown("format", format, layouts)
+    if layout not in WRITERS:
+        raise unknown("format", format, WRITERS)
     source = open_benchmark(benchmark)
     chosen = select_subsets(source.subsets, subsets)
     target = Path(output or f"{Path(os.path.realpath(benchmark)).name}-{layout}").expanduser()
     if not source.manifest.redistributable:
         notify("This benchmark's text may not be republished; its README.md says why.")
-    suffix, write = ONE_FILE.get(layout, ("", None))
 
     if target.suffix.lower() in (".jsonl", ".csv"):
-        if write is None or target.suffix.lower() != suffix:
+        if not (write := FILE_WRITERS.get((layout, target.suffix.lower()))):
             raise InputError(f"{target}: format {layout} is not written as a {target.suffix} file")
         if len(chosen) != 1:
             raise InputError(f"{target} holds one subset: name a folder, or pass --subsets")
@@ -104,9 +103,6 @@ def export_benchmark(
     with Output(target, _EXPORT_MARKER, force) as folder:
         if not folder.holds(identity):
             for subset in chosen:
-                if write:
-                    write(source.rows(subset), folder.staging / f"{subset}{suffix}")
-                else:
-                    write_mimir(source.rows(subset), folder.staging, subset)
+                WRITERS[layout](source.rows(subset), folder.staging, subset)
             folder.commit(identity)
     return target

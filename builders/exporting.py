@@ -16,7 +16,7 @@ _MIMIR_CACHE = "cache_100_200_1000_512"
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
-def write_wikimia(rows: pa.Table, file: Path) -> None:
+def _wikimia_file(rows: pa.Table, file: Path) -> None:
     wanted = ["text", "label", "id", "group", "prompt", "response"]
     table = rows.select([name for name in wanted if name in rows.column_names])
     _write_lines(file, _records(table.rename_columns({"text": "input"})))
@@ -30,7 +30,7 @@ def write_mimir(rows: pa.Table, folder: Path, subset: str) -> None:
         _write_lines(folder / _MIMIR_CACHE / side / name, (row["text"] for row in _records(texts)))
 
 
-def write_csv(rows: pa.Table, file: Path) -> None:
+def _csv_file(rows: pa.Table, file: Path) -> None:
     """A text that a spreadsheet would run gets an apostrophe, and a last column says where."""
     escaped = sum(any(map(_is_formula, row.values())) for row in _records(rows))
     with file.open("x", encoding="utf-8", newline="") as out:
@@ -48,7 +48,16 @@ def write_csv(rows: pa.Table, file: Path) -> None:
         )
 
 
-ONE_FILE = {"wikimia": (".jsonl", write_wikimia), "csv": (".csv", write_csv)}
+def write_wikimia(rows: pa.Table, folder: Path, subset: str) -> None:
+    _wikimia_file(rows, folder / f"{subset}.jsonl")
+
+
+def write_csv(rows: pa.Table, folder: Path, subset: str) -> None:
+    _csv_file(rows, folder / f"{subset}.csv")
+
+
+WRITERS = {"wikimia": write_wikimia, "mimir": write_mimir, "csv": write_csv}
+FILE_WRITERS = {("wikimia", ".jsonl"): _wikimia_file, ("csv", ".csv"): _csv_file}
 
 
 def _is_formula(cell: object) -> bool:
