@@ -2,21 +2,15 @@
 
 from dataclasses import asdict
 from functools import partial
-from typing import TypedDict, Unpack
+from typing import Unpack
 
 from miaforge.builders.pile import recipe as pile
 from miaforge.builders.pile.build import fill_pile
-from miaforge.building import build_benchmark, overlap_filter
+from miaforge.building import OverlapOptions, build_benchmark, overlap_filter
 from miaforge.core.benchmark import Benchmark
 from miaforge.core.cluster import Cluster, open_workers
 from miaforge.core.options import Integers, Names, PathLike, Paths, at_least, worker_count
 from miaforge.core.sources import Source, find_sources
-
-
-class _Placement(TypedDict, total=False):
-    """Not among the named parameters, which a stranger's manifest may set in `rebuild`."""
-
-    scheduler: str | None
 
 
 def build_pile(
@@ -32,13 +26,9 @@ def build_pile(
     max_per_class: int = pile.MAX_PER_CLASS,
     recipe: str = "default",
     shards: int | None = None,
-    overlap_corpus: Paths | None = None,
-    overlap_ngram: int | None = None,
-    max_overlap: float | None = None,
-    overlap_text_column: str | None = None,
-    workers: int | None = None,
+    scheduler: str | None = None,
     force: bool = False,
-    **placement: Unpack[_Placement],
+    **filtering: Unpack[OverlapOptions],
 ) -> Benchmark:
     """Build a subset for each split method, domain, length bin and seed, in one pass.
 
@@ -51,11 +41,10 @@ def build_pile(
         split, domains, bins, seeds, min_per_class, max_per_class, recipe
     )
     test_files = find_sources(test, hub_pattern="test.jsonl*")
-    inputs = _train_files(train, shards), test_files, chosen, worker_count(workers)
-    overlap = overlap_filter(
-        overlap_corpus, overlap_ngram, max_overlap, overlap_text_column, workers
-    )
-    with open_workers(**placement) as readers:
+    workers = worker_count(filtering.get("workers"))
+    inputs = _train_files(train, shards), test_files, chosen, workers
+    overlap = overlap_filter(**filtering)
+    with open_workers(scheduler) as readers:
         cluster = readers if isinstance(readers, Cluster) else None
         fill = partial(fill_pile, *inputs, cluster)
         return build_benchmark("pile", asdict(chosen), fill, output, force, overlap)

@@ -11,6 +11,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 import miaforge
 from miaforge.builders.pile.recipe import PileRecipe
+from miaforge.building import OverlapOptions
 from miaforge.core.benchmark import MANIFEST, Benchmark
 from miaforge.core.errors import InputError, unknown
 from miaforge.core.hashing import fingerprint
@@ -20,7 +21,7 @@ from miaforge.evaluate.study.design import Places
 from miaforge.repeating import FUNCTIONS
 
 _FILES = {"train", "test", "corpus", "members", "nonmembers", "from_files", "overlap_corpus"}
-_NOT_FROM_A_STUDY = {"output", "force", "workers", "placement", "files"}
+_NOT_FROM_A_STUDY = {"output", "force", "workers", "scheduler", "files"}
 
 
 @dataclass(frozen=True)
@@ -35,17 +36,21 @@ class Recipe:
         if builder not in FUNCTIONS:
             raise unknown("builder", builder, FUNCTIONS)
         parameters = signature(_function(builder)).parameters
-        allowed = {name: one for name, one in parameters.items() if name not in _NOT_FROM_A_STUDY}
+        named = {name: one for name, one in parameters.items() if one.kind != one.VAR_KEYWORD}
+        types = {
+            name: one.annotation for name, one in named.items()
+        } | OverlapOptions.__annotations__
+        allowed = [name for name in types if name not in _NOT_FROM_A_STUDY]
         for name, value in stated.items():
             if name not in allowed:
-                raise unknown(f"key of a {builder} build", name, allowed)
-            _check_type(name, value, allowed[name].annotation)
+                raise unknown(f"{builder} build key", name, allowed)
+            _check_type(name, value, types[name])
             stated[name] = _located(name, value, places)
-        for name, one in allowed.items():
-            if one.default is one.empty and name not in stated:
-                raise InputError(f"a {builder} build needs `{name}`")
+        for name, one in named.items():
+            if one.default is one.empty and name in allowed and name not in stated:
+                raise InputError(f"the {builder} build needs `{name}`")
         if builder == "pile":  # the one whose build can take hours
-            values = {name: stated.get(name, one.default) for name, one in allowed.items()}
+            values = {name: stated.get(name, one.default) for name, one in named.items()}
             PileRecipe.parse(*(values[name] for name in signature(PileRecipe.parse).parameters))
         return cls(builder, stated)
 

@@ -107,7 +107,7 @@ class Cluster(Workers):
         raise MiaforgeError(f"lost the scheduler at {self._address}; the same command resumes")
 
     def _submit(self, task: Callable[[], Any], worker: str) -> Any:
-        import cloudpickle
+        import cloudpickle  # type: ignore[import-untyped]
 
         # As bytes, which Dask does not search for keys and the scheduler does not unpack.
         arguments = version("miaforge"), cloudpickle.dumps(task)
@@ -131,7 +131,7 @@ class Cluster(Workers):
 
 
 @contextmanager
-def open_workers(scheduler: str | None = None) -> Iterator[Workers]:
+def open_workers(scheduler: str | None) -> Iterator[Workers]:
     if scheduler is None:
         yield Workers()
         return

@@ -75,11 +75,11 @@ def study(
 
 def _print_study(run: "Run") -> None:
     facts, metrics = run.info["study"], run.metrics
-    cells = len(metrics.drop_duplicates(["subset", "model"]))
-    print(f"{facts['name']}: {cells:,} of {facts['cells']:,} cells. Mean AUROC over subsets:")
+    cells = metrics.drop_duplicates(["subset", "model"])
+    print(f"{facts['name']}: {len(cells):,} of {facts['cells']:,} cells. Mean AUROC over subsets:")
     attacks, models = metrics["attack"].unique(), metrics["model"].unique()
     means = metrics.groupby(["attack", "model"])["auroc"].mean().to_dict()
-    blind = metrics.groupby("model")["blind_auroc"].mean()
+    blind = cells.groupby("model")["blind_auroc"].mean()
     rows = [[name, *(means.get((name, m)) for m in models)] for name in attacks[:_MAX_ATTACKS]]
     rows.append(["blind baseline", *blind[models]])
     print_table(["Attack", *models], ([name, *map(_auroc, own)] for name, *own in rows))
@@ -90,7 +90,8 @@ def _print_study(run: "Run") -> None:
 
 
 def _print_plan(plan: "StudyPlan") -> None:
-    print(f"{plan.name}: {plan.cells:,} cells; tokens to compute with an empty cache")
+    cells = f"{plan.cells:,} cell{'s' * (plan.cells != 1)}"
+    print(f"{plan.name}: {cells}; tokens to compute with an empty cache")
     header = ["Model", "Parameters", "Cells", "Attacks", "Tokens before sharing", "After sharing"]
     rows = [
         [

@@ -1,5 +1,6 @@
 """A study with its benchmarks read and its models resolved."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
@@ -115,7 +116,9 @@ class Study:
 
     @property
     def work(self) -> list[Part | Measurement]:
-        return [one for lane in self.all_lanes for one in (*lane.parts, *lane.measurements)]
+        lanes = self.all_lanes
+        parts = [part for lane in lanes for part in lane.parts]
+        return [*parts, *(one for lane in lanes for one in lane.measurements)]
 
     @property
     def cells(self) -> int:
@@ -127,6 +130,7 @@ class Study:
             self._note(work.lane.benchmark.design.name, work.lane.setup.name, work.name, error)
 
     def _note(self, benchmark: str, model: str, attack: str, error: str) -> None:
+        error = re.sub(r"--(paraphraser-)?api-key-env", "--server URL=VARIABLE", error)
         if self._ask and all(one["error"] != error for one in self.failed):
             notify(f"Going on without {attack} for {model} on {benchmark}: {error}")
         self.failed.append(

@@ -11,7 +11,7 @@ from miaforge.core.console import progress
 from miaforge.core.hashing import digests
 from miaforge.evaluate.placeholders import count_tokens
 from miaforge.evaluate.study.cutting import Cutter, Mask, Wanted, phases, tokenizing
-from miaforge.evaluate.study.lanes import Lane, Study
+from miaforge.evaluate.study.lanes import Lane, Part, Study
 from miaforge.evaluate.study.tasks import forget_texts
 
 _COUNTED_CHARACTERS = 8_000_000  # a larger study is counted on a sample of about this size
@@ -146,7 +146,7 @@ class _Counter:
         """What each further benchmark adds is scaled by its own share of counted text."""
         total: Counter[str] = Counter()
         earlier: Counter[str] = Counter()
-        wanted = {}
+        wanted: dict[Part, Mask] = {}
         for lane in lanes:
             counted, sizes = self._counted(lane)
             wanted |= dict.fromkeys(lane.parts, counted)

@@ -34,7 +34,7 @@ def write_study(study: Study, stored: Progress, folder: Path) -> dict[str, Any]:
     """Write the results, and return the fields of run.json."""
     finished = finished_parts(study)
     benchmarks = list(dict.fromkeys(lane.benchmark for lane in finished))
-    validity = {}
+    validity: dict[str, Any] = {}
     for one in benchmarks:
         validity |= verdicts(one.data.subsets, one.blinds)
     _write_cells(finished, stored, folder, study.design.file.examples)
@@ -66,7 +66,8 @@ def write_study(study: Study, stored: Progress, folder: Path) -> dict[str, Any]:
                 }
                 for lane, own in identities.items()
             ],
-            "finished": [one.key for own in (*finished.values(), measured) for one in own],
+            "finished": [one.key for own in finished.values() for one in own]
+            + [one.key for one in measured],
         },
     }
 

@@ -57,7 +57,7 @@ def test_a_study_survives_a_killed_worker_with_the_local_results(
         tmp_path,
         benchmarks=[cut_rows(tmp_path / f"w{words}.jsonl", words).name for words in (10, 20)],
         models=[tiny_model(), tiny_model("llama")],
-        attacks=["min_k", "fragile", "lcs_char[samples=2]"],
+        attacks=["min_k", "fragile", "cdd[samples=2,tokens=4,statistic=distance]"],
         measure={"measurements": "entropy", "entropy_tokens": 4},
         unit_characters=1000,
     )
