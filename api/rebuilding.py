@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
+from pydantic import StringConstraints
 
 from miaforge.builders.locating import local_copies, remote_address, texts_by_hash
 from miaforge.building import build_benchmark, finish_build
@@ -24,13 +26,13 @@ from miaforge.core.benchmark import (
 from miaforge.core.console import notify
 from miaforge.core.errors import InputError, MiaforgeError, unknown
 from miaforge.core.hashing import content_sha256
-from miaforge.core.manifest import Manifest, Provenance
+from miaforge.core.manifest import Manifest, Provenance, Stored
 from miaforge.core.options import PathLike, Paths, worker_count
 from miaforge.core.output import Output
 from miaforge.core.published import fetch_benchmark
 from miaforge.core.tables import Columns
 from miaforge.core.withheld import wanted_hashes, with_text
-from miaforge.repeating import FUNCTIONS, repeat_build
+from miaforge.repeating import FUNCTIONS, checked_parameters, repeat_build
 from miaforge.validity.check import FOLDER
 
 _WIKIPEDIA = ("wiki-hard", "wiki-events")
@@ -160,13 +162,17 @@ def _subsets(original: Benchmark, means: _Means, folder: Output) -> Iterator[Tab
         yield built.rows(name), built.reserve(name)
 
 
+class _Kept(Stored):
+    kept: dict[str, Annotated[str, StringConstraints(pattern="^([0-9a-f]{2})+$")]]
+
+
 def _balanced(manifest: Manifest, parent: Benchmark | None, files: list[str]) -> Iterator[Tables]:
     """The manifest lists the rows that were kept, so that no classifier needs to repeat itself."""
     from miaforge.checking import plain_rows
 
-    roles = ("text", "label", "id", "group")
-    columns = Columns(**{role: manifest.parameters.get(f"{role}_column") for role in roles})
-    for name, bits in manifest.details.get("kept", {}).items():
+    roles, given = ("text", "label", "id", "group"), checked_parameters(manifest)
+    columns = Columns(**{role: given.get(f"{role}_column") for role in roles})
+    for name, bits in _Kept.parse(manifest.details, "the manifest's details").kept.items():
         rows = parent.rows(name) if parent else plain_rows(files, columns)
         kept = np.unpackbits(np.frombuffer(bytes.fromhex(bits), np.uint8), count=len(rows))
         yield rows.filter(kept == 1), parent and parent.reserve(name)

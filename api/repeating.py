@@ -6,10 +6,13 @@ from inspect import signature
 from pathlib import Path
 from typing import Any
 
+from pydantic import create_model
+
 import miaforge
+from miaforge.building import OverlapOptions
 from miaforge.core.benchmark import Benchmark
 from miaforge.core.errors import InputError
-from miaforge.core.manifest import Manifest
+from miaforge.core.manifest import Manifest, Stored
 
 FUNCTIONS = {
     "split": "build_split",
@@ -26,13 +29,36 @@ _KEYWORD_OF_ROLE = {
     "members": "members",
     "non-members": "nonmembers",
 }
+_ROLES = ("text", "label", "id", "group", "source", "prompt", "response", "overlap_text")
 # A manifest may come from a stranger, so it sets no option that could name a file or a server.
-_FROM_A_MANIFEST = {
-    *("name", "subsets", "by_copies", "sources", "recipe", "split", "domains", "bins"),
-    *("seed", "seeds", "min_per_class", "max_per_class", "unit", "trim", "grid"),
-    *(f"{role}_column" for role in ("text", "id", "group", "source", "prompt", "response")),
+_FROM_A_MANIFEST: dict[str, Any] = {
+    **dict.fromkeys(("name", "recipe", "unit"), str),
+    **dict.fromkeys((f"{role}_column" for role in _ROLES), str | None),
+    **dict.fromkeys(("subsets", "sources", "split", "domains"), list[str]),
+    **dict.fromkeys(("min_per_class", "max_per_class", "overlap_ngram"), int | None),
+    **dict.fromkeys(("trim", "max_overlap", "min_share"), float),
+    **dict.fromkeys(("by_copies", "grid"), bool),
+    "seed": int,
+    "seeds": list[int],
+    "bins": list[tuple[int, int]] | int | None,
 }
-_OF_THE_FILTER = {"overlap_ngram", "max_overlap", "overlap_text_column"}
+
+
+def checked_parameters(manifest: Manifest) -> dict[str, Any]:
+    given = dict(manifest.parameters)
+    given.pop("overlap_against", None)  # follows from the sources
+    _refuse(given.keys() - _FROM_A_MANIFEST.keys(), manifest)
+    fields: dict[str, Any] = {name: (_FROM_A_MANIFEST[name], ...) for name in given}
+    model = create_model("Parameters", __base__=Stored, **fields)
+    return dict(model.parse(given, "the manifest's parameters"))
+
+
+def _refuse(strange: set[str], manifest: Manifest) -> None:
+    if strange:
+        raise InputError(
+            f"the manifest's parameter {min(strange)!r} is unknown to the {manifest.builder} "
+            f"builder; it was written by miaforge {manifest.miaforge_version}"
+        )
 
 
 def repeat_build(
@@ -40,16 +66,12 @@ def repeat_build(
 ) -> Benchmark:
     """`files` has a path or an address for each of the manifest's sources."""
     build: Callable[..., Benchmark] = getattr(miaforge, FUNCTIONS[manifest.builder])
-    options: dict[str, Any] = dict(manifest.parameters)
-    options.pop("overlap_against", None)  # follows from the sources
+    options = checked_parameters(manifest)
     if manifest.builder == "dolma":
         options.pop("grid", None)
-    settable = signature(build).parameters.keys() & _FROM_A_MANIFEST | _OF_THE_FILTER
-    if strange := sorted(options.keys() - settable):
-        raise InputError(
-            f"the manifest's parameter {strange[0]!r} is unknown to the {manifest.builder} "
-            f"builder; it was written by miaforge {manifest.miaforge_version}"
-        )
+    _refuse(
+        options.keys() - {*signature(build).parameters, *OverlapOptions.__annotations__}, manifest
+    )
     by_role = defaultdict(list)
     for at, source in enumerate(manifest.sources):
         by_role[source.role].append(files[at])

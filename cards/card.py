@@ -152,23 +152,23 @@ def _validity(manifest: Manifest, checks: Checks) -> list[str]:
         title = f"{escape(name)}: " * (len(manifest.subsets) > 1) + check.verdict
         blocks.append(f"**{title}.** {escape(check.summary)}")
         if len(checks) <= _MOST_DETAILED:
-            blocks += _evidence(check)
+            blocks += [*(table(*one) for one in evidence_tables(check)), check.overlap_summary]
     return blocks
 
 
-def _evidence(check: Check) -> list[str]:
-    baselines = (
+def evidence_tables(check: Check) -> list[tuple[list[str], list[tuple[str, ...]]]]:
+    """Headers and rows, for the card and the terminal."""
+    baselines: list[tuple[str, ...]] = [
         (BASELINE_WORDS[name], figure(one.auroc, one.low, one.high))
         for name, one in check.findings.baselines.items()
-    )
-    leaks = (
+    ]
+    leaks: list[tuple[str, ...]] = [
         (describe(leak), f"{leak.member_share:.1%}", f"{leak.nonmember_share:.1%}")
         for leak in check.leaks
-    )
+    ]
     return [
-        table(["Blind baseline", "AUROC (90% interval)"], baselines),
-        table(["What leaks", "Members", "Non-members"], leaks),
-        check.overlap_summary,
+        (["Blind baseline", "AUROC (90% interval)"], baselines),
+        (["What leaks", "Members", "Non-members"], leaks),
     ]
 
 

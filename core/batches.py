@@ -62,8 +62,11 @@ def _json_lines(source: Source, columns: Columns) -> Iterator[pa.RecordBatch]:
                 with suppress(pa.ArrowException, ValueError):
                     table = _parsed(block)
                     batch = _if_regular(table, columns) if len(table) == lines else None
-            records = line_records(_numbered(block, first), str(source))
-            yield from _row_by_row(records, columns) if batch is None else [batch]
+            if batch is None:
+                numbered = enumerate(block.split(b"\n"), first)
+                yield from _row_by_row(line_records(numbered, str(source)), columns)
+            else:
+                yield batch
             first += lines
 
 
@@ -82,10 +85,6 @@ def _parsed(block: bytes) -> pa.Table:
         raise ValueError("too many keys")
     strict = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
     return pyarrow.json.read_json(pa.BufferReader(block), options, strict)
-
-
-def _numbered(block: bytes, first: int) -> Iterator[tuple[int, bytes]]:
-    yield from enumerate(block.split(b"\n"), first)
 
 
 def _parquet(source: Source, columns: Columns) -> Iterator[pa.RecordBatch]:

@@ -75,7 +75,7 @@ class Benchmark:
             with pq.ParquetFile(file) as parquet:
                 table = parquet.read()
             table.validate(full=True)
-        except (OSError, ValueError, pa.ArrowException) as error:
+        except (OSError, ValueError, NotImplementedError) as error:
             raise InputError(f"{file}: cannot be read ({first_line(error)})") from error
         if fault := _row_fault(table, with_text=name not in self.manifest.withheld):
             raise InputError(f"{file}: {fault}")

@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.json
 
 from miaforge.core.errors import InputError, first_line
-from miaforge.core.records import MAX_RECORD_BYTES, parse_json_line
+from miaforge.core.json_files import parse_json_line
+from miaforge.core.limits import MAX_RECORD_BYTES
 from miaforge.core.sources import Source
 
 BLOCK_BYTES = 8 << 20

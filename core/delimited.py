@@ -113,9 +113,11 @@ def _has_only_crlf(source: Source) -> bool:
 
 def _find_layout(source: Source, known: Collection[str]) -> _Layout | None:
     """The separator and line that give known names; failing that, the first row."""
-    lines = [
-        line[:_HEADER_WITHIN_CHARACTERS] for line in islice(_lines(source), _HEADER_WITHIN_LINES)
-    ]
+    lines = []
+    for text in islice(_lines(source), _HEADER_WITHIN_LINES):
+        lines.append(text[:_HEADER_WITHIN_CHARACTERS])
+        if len(text) > _HEADER_WITHIN_CHARACTERS:
+            break
     candidates = []
     for separator in "\t,;|" if source.format == ".tsv" else ",;\t|":
         widest_above = 0

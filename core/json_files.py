@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -28,7 +29,7 @@ def line_records(lines: Iterable[tuple[int, bytes]], name: str) -> Iterator[Reco
     for number, line in lines:
         if line.removeprefix(_BOM).strip():
             place = f"{name}:{number}"
-            yield place, _as_record(_parse_line(line, place), place)
+            yield place, _as_record(_loads(line, place), place)
 
 
 def holds_lines(source: Source) -> bool:
@@ -51,27 +52,21 @@ def read_document(source: Source) -> Any:
     content = bytearray()
     for block in source.blocks("a JSON document", "save it as JSON Lines"):
         content += block
-    return _loads(content, str(source), name_line=True)
+    return _loads(content, str(source), is_document=True)
 
 
 def parse_json_line(line: bytes, place: str) -> dict[str, Any]:
-    value = _parse_line(line, place)
+    value = _loads(line, place)
     if not isinstance(value, dict):
         raise _not_an_object(value, place)
     return value
 
 
-def _parse_line(line: bytes, place: str) -> Any:
-    if len(line) > MAX_RECORD_BYTES:
+def _loads(content: bytes | bytearray, place: str, is_document: bool = False) -> Any:
+    if len(content) > MAX_RECORD_BYTES and not is_document:
         raise too_long(place, "line")
-    return _loads(line, place)
-
-
-def _loads(content: bytes | bytearray, place: str, name_line: bool = False) -> Any:
-    try:
+    with suppress(orjson.JSONDecodeError):
         return orjson.loads(content)
-    except orjson.JSONDecodeError:
-        pass
     try:
         # Python's json writes NaN and lone surrogates, which orjson refuses. UTF-8 cannot hold
         # the latter, so they become U+FFFD.
@@ -80,7 +75,7 @@ def _loads(content: bytes | bytearray, place: str, name_line: bool = False) -> A
     except UnicodeDecodeError as error:
         raise InputError(f"{place}: not UTF-8 text; save it as UTF-8") from error
     except json.JSONDecodeError as error:
-        line = f":{error.lineno}" * name_line
+        line = f":{error.lineno}" * is_document
         raise InputError(f"{place}{line}: not valid JSON ({error.msg})") from error
     except (RecursionError, ValueError) as error:
         raise InputError(f"{place}: nested too deeply, or a number is too long") from error

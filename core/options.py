@@ -21,7 +21,9 @@ def names(value: Names) -> list[str]:
 
 
 def path_list(value: Paths) -> list[str]:
-    return list(map(os.fspath, [value] if isinstance(value, str | os.PathLike) else value))
+    if isinstance(value, str | os.PathLike):
+        return [os.fspath(value)]
+    return [os.fspath(path) for path in value]
 
 
 def select_subsets(available: Iterable[str], globs: Names | None) -> list[str]:

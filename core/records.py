@@ -10,18 +10,9 @@ import pyarrow.parquet as pq
 from miaforge.core.columns import USUAL_NAMES, Record
 from miaforge.core.delimited import delimited_records
 from miaforge.core.errors import InputError, first_line
-from miaforge.core.json_files import json_records, parse_json_line
+from miaforge.core.json_files import json_records
 from miaforge.core.limits import BATCH_BYTES, BATCH_ROWS, MAX_RECORD_BYTES, too_long
 from miaforge.core.sources import DATA_FORMATS, DOCUMENT_FORMATS, JSON_FORMATS, Source
-
-__all__ = [
-    "MAX_RECORD_BYTES",
-    "Record",
-    "open_parquet",
-    "parquet_batches",
-    "parse_json_line",
-    "read_records",
-]
 
 
 def read_records(source: Source, known: Collection[str] = USUAL_NAMES) -> Iterator[Record]:
@@ -55,6 +46,8 @@ def open_parquet(source: Source) -> Iterator[pq.ParquetFile]:
                 if group.total_byte_size > MAX_RECORD_BYTES * max(group.num_rows, 1):
                     raise too_long(source, "average row")
             yield parquet
+        except MemoryError:
+            raise
         except (pa.ArrowException, OSError, UnicodeDecodeError, OverflowError) as error:
             raise InputError(f"{source}: not a whole Parquet file ({first_line(error)})") from error
 

@@ -9,33 +9,13 @@ from typing import Any
 import pyarrow as pa
 
 from miaforge.core.benchmark import ROW_SCHEMA
-from miaforge.core.columns import (
-    TEXT_NAMES,
-    Columns,
-    Record,
-    column_key,
-    find_column,
-    missing_column,
-)
+from miaforge.core.columns import TEXT_NAMES, Record, column_key, find_column, missing_column
+from miaforge.core.columns import Columns as Columns
 from miaforge.core.errors import InputError
 from miaforge.core.hashing import digests, hex_ids
 from miaforge.core.limits import MAX_RECORD_BYTES, too_long
 from miaforge.core.records import read_records
 from miaforge.core.sources import DOCUMENT_FORMATS, Source
-
-__all__ = [
-    "TEXT_NAMES",
-    "Columns",
-    "TextRow",
-    "as_name",
-    "chat_text",
-    "find_columns",
-    "parse_label",
-    "read_rows",
-    "read_table",
-    "rows_of_records",
-    "text_rows",
-]
 
 _LABELS = {"1": 1, "true": 1, "member": 1, "0": 0, "false": 0, "nonmember": 0}
 # What joins "non" to "member", and what a number format adds to 1 or 0.

@@ -28,7 +28,9 @@ def visit_texts(
     column = _plain_text_column(source, columns)
     if column and source.format in JSON_FORMATS:
         schema = pa.schema({column: pa.large_string()})
-        for _ in map_blocks(source, schema, lambda rows: _visit(rows, visit), workers, advance):
+        for _ in map_blocks(
+            source, schema, lambda rows: [*map(visit, rows[0].chunks)], workers, advance
+        ):
             pass
         return
     if column:
@@ -39,11 +41,6 @@ def visit_texts(
         for batch in read_batches(source, columns):
             visit(batch["text"])
     advance(source.size)
-
-
-def _visit(rows: pa.Table, visit: Callable[[pa.Array], object]) -> None:
-    for chunk in rows.column(0).chunks:
-        visit(chunk)
 
 
 def _plain_text_column(source: Source, columns: Columns) -> str | None:

@@ -37,8 +37,8 @@ def _print_some(header: Sequence[str], rows: Sequence[Sequence[object]], names: 
 
 
 def print_checks(checks: Mapping[str, "Check"]) -> None:
+    from miaforge.cards.card import evidence_tables
     from miaforge.cards.markdown import figure
-    from miaforge.validity.verdict import BASELINE_WORDS, describe
 
     if len(checks) > 1:
         overview = [(name, one.verdict, figure(one.blind_auroc)) for name, one in checks.items()]
@@ -48,18 +48,9 @@ def print_checks(checks: Mapping[str, "Check"]) -> None:
             print(f"{name}: {check.verdict}. {check.summary}\n")
     if len(checks) == 1:
         [check] = checks.values()
-        baselines = [
-            (BASELINE_WORDS[name], figure(one.auroc, one.low, one.high))
-            for name, one in check.findings.baselines.items()
-        ]
-        if baselines:
-            print_table(["Blind baseline", "AUROC (90% interval)"], baselines)
-        if leaks := check.leaks:
-            shares = [
-                (describe(leak), f"{leak.member_share:.1%}", f"{leak.nonmember_share:.1%}")
-                for leak in leaks
-            ]
-            print_table(["What leaks", "Members", "Non-members"], shares)
+        for header, rows in evidence_tables(check):
+            if rows:
+                print_table(header, rows)
         print(check.overlap_summary)
 
 

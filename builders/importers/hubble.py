@@ -8,8 +8,8 @@ from typing import Any
 from miaforge.builders.importers.subsets import Request, Row, add_rows, distinct
 from miaforge.core.benchmark import BenchmarkWriter
 from miaforge.core.errors import InputError
+from miaforge.core.json_files import parse_json_line
 from miaforge.core.manifest import LabelScope, Provenance
-from miaforge.core.records import parse_json_line
 from miaforge.core.sources import Source, find_sources
 from miaforge.core.tables import Columns, text_rows
 

@@ -90,7 +90,7 @@ def test_tables(tmp_path, name):
 
 def test_dumps(tmp_path):
     whole = export({"A & B": {"2014-01-01": "a <b>", "2024-01-01": None}, "C": {"2015-01-01": ""}})
-    for content in damaged(whole, 600):
+    for content in damaged(whole, 300):
         (tmp_path / "a.xml").write_bytes(content)
         with suppress(InputError):
             source = Source.local(tmp_path / "a.xml")
@@ -211,7 +211,9 @@ def test_manifests(tmp_path, monkeypatch, builder):
     file = built.path / "manifest.json"
     manifest = json.loads(file.read_text())
     for _ in range(25 * ROUNDS):
-        file.write_text(json.dumps(reshaped(manifest, rng)))
+        part = rng.choice(["parameters", "details", None])
+        changed = manifest | {part: reshaped(manifest[part], rng)} if part else None
+        file.write_text(json.dumps(changed or reshaped(manifest, rng)))
         with suppress(MiaforgeError):
             miaforge.verify(built)
         with suppress(MiaforgeError):

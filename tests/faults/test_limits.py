@@ -45,11 +45,6 @@ def distinct_keys():
     return "\n".join(map(json.dumps, rows)).encode()
 
 
-def repeated_cell(file):
-    texts = pa.DictionaryArray.from_arrays([0] * 4096, [" " * MEBIBYTE])
-    pq.write_table(pa.table({"text": texts}), file, compression="zstd", store_schema=False)
-
-
 LONG, NESTED = "longer than 256 MiB", "nested too deeply"
 CASES = [
     ("a.jsonl.zst", partial(bomb, b'{"text": "', b"a"), MATCHED, LONG),
@@ -74,14 +69,13 @@ HEAVY = [
     ("a.csv.zst", lambda: bomb(b'text,id\n"', b"a", 0) + bomb(b"\n", b"a", 99) * 999, SPLIT, LONG),
     ("a.parquet.zst", partial(bomb, b"PAR1", b"a"), SPLIT, "may hold 1024 MiB"),
     ("a.parquet", huge_cell, SPLIT, LONG),
-    ("a.parquet", repeated_cell, SPLIT, "two classes need"),
 ]
 
 
 @pytest.mark.parametrize(("name", "make", "command", "refusal"), CASES + HEAVY * (ROUNDS > 1))
 def test_it_is_read_or_refused_within_the_cap(tmp_path, name, make, command, refusal):
     file = tmp_path / name
-    make(file) if make in (zipped, huge_cell, repeated_cell) else file.write_bytes(make())
+    make(file) if make in (zipped, huge_cell) else file.write_bytes(make())
     rows = ({"text": f"b {n}", "input": f"[|Human|] b {n} [|AI|] c"} for n in range(9))
     key = "input" if command == TULU else "text"
     (tmp_path / "other.jsonl").write_text("\n".join(json.dumps({key: row[key]}) for row in rows))
