@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager, suppress
@@ -12,6 +13,8 @@ from miaforge.core.errors import InputError, MiaforgeError, first_line
 
 Task = TypeVar("Task", bound=Callable[[], Any])
 _POLL_SECONDS = 0.5  # for workers that join or leave
+_TRIES = 3
+_PENDING, _LOST = object(), object()
 
 
 class Workers:
@@ -30,7 +33,10 @@ class Workers:
 
 
 class Cluster(Workers):
-    """Places tasks itself, since a worker keeps a model loaded from one task to the next."""
+    """Places tasks itself, since a worker keeps a model loaded from one task to the next.
+
+    It retries them too: Dask never gives a task that was placed on a dead worker to a new one.
+    """
 
     def __init__(self, address: str) -> None:
         try:
@@ -53,36 +59,41 @@ class Cluster(Workers):
     def run(self, take: Callable[[], Task | None]) -> Iterator[tuple[Task, Any]]:
         from distributed import wait
 
-        running: dict[Any, tuple[Task, str]] = {}
+        running: dict[str, tuple[Any, Task, int]] = {}  # by worker, with the task's tries
+        lost: deque[tuple[Task, int]] = deque()
 
         def start(worker: str) -> None:
-            if (task := take()) is not None:
-                running[self._submit(task, worker)] = task, worker
+            task, tries = lost.popleft() if lost else (take(), 0)
+            if task is not None:
+                running[worker] = self._submit(task, worker), task, tries + 1
 
         while True:
-            busy = {worker for _, worker in running.values()}
-            for worker in sorted(self.workers() - busy):
+            for worker in sorted(self.workers() - running.keys()):
                 start(worker)
             if not running:
                 return
+            futures = [future for future, _, _ in running.values()]
             with self._client.as_current(), suppress(TimeoutError, CancelledError):
-                wait(list(running), _POLL_SECONDS, "FIRST_COMPLETED")  # type: ignore[no-untyped-call]
-            for future in [one for one in running if one.done()]:
-                try:
-                    result = self._result(future)
-                except TimeoutError:  # it was lost with its worker, and is computed again
+                wait(futures, _POLL_SECONDS, "FIRST_COMPLETED")  # type: ignore[no-untyped-call]
+            for worker, (future, task, tries) in list(running.items()):
+                if (result := self._result(future, worker)) is _PENDING:
                     continue
-                task, worker = running.pop(future)
-                yield task, result
-                if worker in self.workers():
+                del running[worker]
+                if result is not _LOST:
+                    yield task, result
+                elif tries < _TRIES:
+                    lost.append((task, tries))
+                else:
+                    yield task, MiaforgeError(f"{tries} workers died on it; is memory short?")
+                if worker in self._addresses():
                     start(worker)
 
     def everywhere(self, function: Callable[[], object]) -> None:
         """It follows each worker's current task, and is not waited for."""
         from distributed import fire_and_forget
 
-        with suppress(OSError, RuntimeError):  # the cluster may be gone
-            for worker in self._client.nthreads():
+        with suppress(MiaforgeError):  # the cluster may be gone
+            for worker in self._addresses():
                 fire_and_forget(self._submit(function, worker))  # type: ignore[no-untyped-call]
 
     def workers(self) -> set[str]:
@@ -113,18 +124,19 @@ class Cluster(Workers):
         arguments = version("miaforge"), cloudpickle.dumps(task)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(
-                _on_worker, *arguments, workers=[worker], allow_other_workers=True, pure=False
-            )
+            return self._client.submit(_on_worker, *arguments, workers=[worker], pure=False)
 
-    def _result(self, future: Any) -> Any:
+    def _result(self, future: Any, worker: str) -> Any:
         from distributed import KilledWorker
 
         try:
-            return future.result(_POLL_SECONDS)
+            while future.done() and worker in self._addresses():
+                with suppress(TimeoutError):  # it may be lost on the way
+                    return future.result(_POLL_SECONDS)
+            return _PENDING if worker in self._addresses() else _LOST
         except KilledWorker:
-            return MiaforgeError("every worker that tried it died, perhaps for lack of memory")
-        except TimeoutError:
+            return _LOST
+        except MiaforgeError:
             raise
         except Exception as error:
             raise MiaforgeError(f"the cluster at {self._address}: {first_line(error)}") from error

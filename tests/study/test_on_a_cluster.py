@@ -1,6 +1,8 @@
 import json
+import os
 import socket
 import sys
+from functools import partial
 
 import dask
 import pytest
@@ -79,8 +81,16 @@ def test_a_study_survives_a_killed_worker_with_the_local_results(
     assert list((tmp_path / "cache/hosts" / socket.gethostname()).glob("*.sqlite3"))
 
 
+def test_a_task_that_kills_every_worker_fails_alone(cluster):
+    tasks = iter([partial(os._exit, 1), partial(abs, -2)])
+    with open_workers(cluster.scheduler_address) as workers:
+        results = {task.func: result for task, result in workers.run(lambda: next(tasks, None))}
+    assert results[abs] == 2 and "3 workers died" in str(results[os._exit])
+
+
 def test_a_cluster_without_workers_is_an_error(cluster):
     with Client(cluster) as client:
+        client.wait_for_workers(2, timeout=60)
         client.retire_workers(list(client.nthreads()), close_workers=True)
     with (
         dask.config.set(IMPATIENT),
