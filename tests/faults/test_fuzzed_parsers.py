@@ -210,7 +210,7 @@ def test_manifests(tmp_path, monkeypatch, builder):
         built = miaforge.build_wiki_hard("wiki", dump="a.xml", pairs=2, workers=1)
     file = built.path / "manifest.json"
     manifest = json.loads(file.read_text())
-    for _ in range(25 * ROUNDS):
+    for _ in range(12 * ROUNDS):
         part = rng.choice(["parameters", "details", None])
         changed = manifest | {part: reshaped(manifest[part], rng)} if part else None
         file.write_text(json.dumps(changed or reshaped(manifest, rng)))

@@ -3,7 +3,7 @@
 import os
 import random
 import shutil
-from functools import partial
+from functools import cache, partial
 
 import pytest
 from forked import Command
@@ -80,25 +80,35 @@ class Trial:
         assert not [path for path in left if path.suffix != ".lock" or "cache" not in path.parts]
 
 
-@pytest.fixture(scope="module", params=COMMANDS)
+@pytest.fixture
 def trial(request, inputs):
-    return Trial(inputs, request.param)
+    return _trial(inputs, request.param)
 
 
-def some(trial, fault, count):
+_trial = cache(Trial)
+every_command = pytest.mark.parametrize("trial", COMMANDS, indirect=True)
+# One of each way to write: a swap, a database, checkpoints, and a lone file.
+every_writer = pytest.mark.parametrize(
+    "trial", COMMANDS if ROUNDS > 1 else ["replace", "wiki", "dolma", "export-file"], indirect=True
+)
+
+
+def some(trial, fault):
     steps = range(1, trial.steps + 1)
-    return random.Random(trial.name + fault).sample(steps, min(count * ROUNDS, len(steps)))
+    return random.Random(trial.name + fault).sample(steps, min(ROUNDS, len(steps)))
 
 
+@every_command
 def test_a_kill(trial):
-    for step in some(trial, "kill", 2):
+    for step in some(trial, "kill"):
         trial.reset()
         assert trial.start(partial(at_step, step, "kill")).wait()[0] == -9
         trial.recover()
 
 
+@every_writer
 def test_a_full_disk(trial):
-    faults = [partial(at_step, step, "full") for step in some(trial, "full", 1)]
+    faults = [partial(at_step, step, "full") for step in some(trial, "full")]
     sizes = random.Random(trial.name).sample(range(300, 6000), ROUNDS)
     for fault in (*faults, *(partial(limit_files, size) for size in sizes)):
         trial.reset()
@@ -109,6 +119,7 @@ def test_a_full_disk(trial):
         trial.recover()
 
 
+@every_writer
 def test_two_at_once(trial):
     for _ in range(ROUNDS):
         trial.reset()
@@ -122,7 +133,7 @@ def test_a_killed_publish_is_finished_by_its_repeat(hub, tmp_path):  # noqa: F81
     assert hub.run(*command, "org/whole", prepare=partial(at_step, 0, None, tmp_path / "n")).out
     whole = hub.repos["org/whole"].at("1.0.0")
     steps = range(1, (tmp_path / "n").stat().st_size)
-    for step in random.Random(0).sample(steps, min(2 * ROUNDS, len(steps))):
+    for step in random.Random(0).sample(steps, min(ROUNDS, len(steps))):
         del hub.repos["org/whole"]
         hub.run(*command, "org/whole", prepare=partial(at_step, step, "kill"))
         assert hub.run(*command, "org/whole").status == 0

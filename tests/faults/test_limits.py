@@ -49,7 +49,6 @@ LONG, NESTED = "longer than 256 MiB", "nested too deeply"
 CASES = [
     ("a.jsonl.zst", partial(bomb, b'{"text": "', b"a"), MATCHED, LONG),
     ("a.tsv.zst", partial(bomb, b"", b"a"), TULU, LONG),
-    ("a.xml.zst", partial(bomb, DUMP[:500], b"a"), WIKI, "over 64 MiB"),
     ("a.zip", zipped, TULU, "may hold 1024 MiB"),
     ("a.json", lambda: DEEP, SPLIT, NESTED),
     ("a.jsonl", lambda: ROWS + b'{"text": "a", "b": ' + DEEP + b"}", MATCHED, NESTED),
@@ -61,6 +60,7 @@ CASES = [
     ("a.xml", lambda: b"<mediawiki>" + b'<namespace key="14" ' * 3000, WIKI, "truncated"),
 ]
 HEAVY = [
+    ("a.xml.zst", partial(bomb, DUMP[:500], b"a"), WIKI, "over 64 MiB"),
     ("a.jsonl.zst", partial(bomb, ROWS + b'{"text": "', b"a"), OVERLAP, LONG),
     ("a.jsonl.zst", partial(bomb, b'{"text": "', b"a"), SPLIT, LONG),
     ("a.json.zst", partial(bomb, b"[", b" "), SPLIT, "may hold 1024 MiB"),
