@@ -14,8 +14,9 @@ setup: .venv/.installed
 demo: setup
 	$(BIN)/python examples/demo.py out/demo
 
+# Small models gain little from threads, so each core runs test files of its own.
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 # Both backends against real vLLM on the CPU, in an environment of its own (3 GB).
 VLLM_VENV ?= build/vllm

@@ -114,6 +114,8 @@ else:
     __all__ = list(_EXPORTS)
 
     def __getattr__(name: str) -> Any:
+        if name == "analyses":
+            return import_module("miaforge.analyses")
         if name not in _EXPORTS:
             raise AttributeError(f"module 'miaforge' has no attribute {name!r}")
         return getattr(import_module(f"miaforge.{_EXPORTS[name]}"), name)

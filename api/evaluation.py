@@ -84,6 +84,7 @@ def run_attacks(
     prompt_column: str | None = None,
     response_column: str | None = None,
     examples: int = defaults.EXAMPLES,
+    report: bool = True,
     force: bool = False,
 ) -> Run:
     """Score `data` with each attack on each model, and write a run folder.

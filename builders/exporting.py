@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from miaforge.core.console import notify
 from miaforge.core.delimited import ESCAPED_COLUMN
+from miaforge.core.escaping import is_formula
 
 # MIMIR finds a cache by the limits in its configuration, and these are its usual ones.
 _MIMIR_CACHE = "cache_100_200_1000_512"
-_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
 def _wikimia_file(rows: pa.Table, file: Path) -> None:
@@ -32,13 +32,13 @@ def write_mimir(rows: pa.Table, folder: Path, subset: str) -> None:
 
 def _csv_file(rows: pa.Table, file: Path) -> None:
     """A text that a spreadsheet would run gets an apostrophe, and a last column says where."""
-    escaped = sum(any(map(_is_formula, row.values())) for row in _records(rows))
+    escaped = sum(any(map(is_formula, row.values())) for row in _records(rows))
     with file.open("x", encoding="utf-8", newline="") as out:
         writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        header = [f"'{name}" if _is_formula(name) else name for name in rows.column_names]
+        header = [f"'{name}" if is_formula(name) else name for name in rows.column_names]
         writer.writerow(header + [ESCAPED_COLUMN] * bool(escaped))
         for row in _records(rows):
-            guarded = [name for name, cell in row.items() if _is_formula(cell)]
+            guarded = [name for name, cell in row.items() if is_formula(cell)]
             cells = [f"'{cell}" if name in guarded else cell for name, cell in row.items()]
             writer.writerow(cells + [" ".join(guarded)] * bool(escaped))
     if escaped:
@@ -58,12 +58,6 @@ def write_csv(rows: pa.Table, folder: Path, subset: str) -> None:
 
 WRITERS = {"wikimia": write_wikimia, "mimir": write_mimir, "csv": write_csv}
 FILE_WRITERS = {("wikimia", ".jsonl"): _wikimia_file, ("csv", ".csv"): _csv_file}
-
-
-def _is_formula(cell: object) -> bool:
-    return isinstance(cell, str) and (
-        cell.startswith(("\t", "\r")) or cell.lstrip().startswith(_FORMULA_STARTS)
-    )
 
 
 def _records(rows: pa.Table) -> Iterator[dict[str, Any]]:

@@ -1,12 +1,13 @@
 """Markdown in which text from users and from data stays text."""
 
-import re
 from collections.abc import Iterable, Sequence
+
+from miaforge.core.escaping import plain_markdown
 
 
 def escape(value: object) -> str:
     text = "" if value is None else " ".join(str(value).split())
-    return re.sub(r"([\\`*\[\]<>|&~$#]|(?<!\w)_|_(?!\w))", r"\\\1", text)
+    return plain_markdown(text)
 
 
 def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:

@@ -45,14 +45,17 @@ def attached(benchmark: Benchmark, runs: Iterable[Run]) -> Results:
     """The results that the folder has, with those of `runs` added or in their place."""
     rows = read_results(benchmark.path).rows if RESULTS in benchmark.manifest.file_sha256 else []
     for run in runs:
-        scored = run.info.get("subsets", {})
-        own = {name: record.sha256 for name, record in benchmark.manifest.subsets.items()}
-        if METRICS_FILE not in run.info["files"] or not scored.items() <= own.items():
+        # By content, since a study names subsets in its own way and may hold others too.
+        own = {record.sha256: name for name, record in benchmark.manifest.subsets.items()}
+        scored = run.info.get("subsets", {}).items()
+        names = {name: own[sha256] for name, sha256 in scored if sha256 in own}
+        if METRICS_FILE not in run.info["files"] or not names:
             raise InputError(f"{run.path}: not a run on the rows of {benchmark.path}")
-        for cells in run.metric_rows:
+        for cells in (row for row in run.metric_rows if row["subset"] in names):
             # An undefined figure is NaN, which differs from itself.
             defined = {key: cell for key, cell in cells.items() if cell == cell and cell != ""}
-            rows.append(Result(**{**defined, "model": _public_name(cells["model"], run)}))
+            defined.update(subset=names[cells["subset"]], model=_public_name(cells["model"], run))
+            rows.append(Result(**defined))
     latest = {(row.subset, row.model, row.attack): row for row in rows}
     return Results(rows=[latest[key] for key in sorted(latest)])
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike, NDArray
+
+from miaforge.core.compiling import compiled
 
 RESAMPLES = 1000
 _WEIGHTS_AT_ONCE = 1 << 22
@@ -112,14 +113,14 @@ class _Ranking:
         return _weighted_aurocs(*self._rows, weights)
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _count(weights: Weights, stratum: NDArray[np.intp], draws: NDArray[np.int32]) -> None:
     for row in range(draws.shape[0]):
         for resample in range(draws.shape[1]):
             weights[stratum[draws[row, resample]], resample] += 1
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@compiled
 def _weighted_aurocs(
     scores: Floats,
     is_member: NDArray[np.bool],

@@ -8,6 +8,8 @@ import pyarrow as pa
 from numba import njit
 from numpy.typing import NDArray
 
+from miaforge.core.compiling import compiled
+
 Bytes = NDArray[np.uint8]
 Offsets = NDArray[np.int64]
 _STRETCH = 384  # bytes with so few words that one byte counts them, 32 to an instruction
@@ -34,7 +36,7 @@ def _is_space_of_three(first: np.uint8, second: np.uint8, third: np.uint8) -> np
     )
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _wide_space_length(text: Bytes, at: int) -> int:
     if at + 1 < len(text) and _is_space_of_two(text[at], text[at + 1]):
         return 2
@@ -43,7 +45,7 @@ def _wide_space_length(text: Bytes, at: int) -> int:
     return 0
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def join_words(text: Bytes, limit: int, out: Bytes, word_ends: Offsets) -> int:
     """Write up to `limit` words joined by single spaces, note where each ends, and count them."""
     at, size, words = np.uint64(0), np.uint64(0), np.uint64(0)
@@ -67,7 +69,7 @@ def join_words(text: Bytes, limit: int, out: Bytes, word_ends: Offsets) -> int:
     return int(np.int64(words) + in_word)
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def count_words(data: Bytes, starts: Offsets, ends: Offsets) -> Offsets:
     counts = np.zeros(len(starts), np.int64)
     for row in range(len(starts)):
@@ -104,7 +106,7 @@ def _has_wide_space(text: Bytes) -> np.bool:
     return found
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def opening_hashes(
     data: Bytes, starts: Offsets, ends: Offsets, cuts: Offsets
 ) -> NDArray[np.uint64]:
@@ -135,7 +137,7 @@ def _mix(state: np.uint64, value: np.uint64) -> np.uint64:
     return state ^ (state >> np.uint64(29))
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _gather(data: Bytes, starts: Offsets, ends: Offsets, limit: int) -> tuple[Bytes, Offsets]:
     out = np.empty((ends - starts).sum() + 1, np.uint8)
     offsets = np.zeros(len(starts) + 1, np.int64)

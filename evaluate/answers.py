@@ -55,7 +55,8 @@ class Answerer:
         for request in requests:
             batches[_batch_key(request)].append(request)
         answers: dict[Request, Any] = {}
-        for batch in batches.values():
+        # Gradients go first, since their pass gives the likelihoods too.
+        for batch in sorted(batches.values(), key=lambda own: type(own[0]) is not GradientNorm):
             found = (_NO_TOKEN if answer is None else answer for answer in self._answer(batch))
             answers.update(zip(batch, found, strict=True))
         return answers

@@ -12,7 +12,6 @@ from miaforge.evaluate.data import Data
 from miaforge.evaluate.placeholders import count_tokens
 from miaforge.evaluate.sampling import seeded_classes
 
-BEYOND_BUDGET = "beyond the token budget"
 _PROMPT_MARGIN = 1.25  # for the error in one row's estimate
 
 

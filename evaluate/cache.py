@@ -1,6 +1,5 @@
 """Model answers stored by content in SQLite, so that a rerun or a resumed run repeats nothing."""
 
-import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +15,7 @@ from xxhash import xxh3_64_digest, xxh3_128_digest
 from miaforge.core.console import notify
 from miaforge.core.errors import MiaforgeError
 from miaforge.core.options import PathLike
+from miaforge.core.receipts import cache_folder
 
 # The number in the name rises whenever an answer's meaning or layout changes.
 _FILE = "answers-1.sqlite3"
@@ -54,16 +54,11 @@ class CacheUsage:
     last_used: float  # seconds since 1970
 
 
-def default_folder() -> Path:
-    chosen = os.environ.get("MIAFORGE_CACHE_DIR")
-    return Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "miaforge"))
-
-
 class Cache:
     """With `enabled` off, nothing is read or written."""
 
     def __init__(self, folder: PathLike | None = None, enabled: bool = True) -> None:
-        self.path = Path(folder or default_folder()).expanduser() / _FILE
+        self.path = Path(folder or cache_folder()).expanduser() / _FILE
         self.folder = self.path.parent if enabled else None
         self._enabled = enabled
 

@@ -105,22 +105,9 @@ def _with_base(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def _hub_file(repo: str, revision: str | None, name: str) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download
+    from miaforge.core.hub import download_if_present  # slow to import, and a folder needs none
 
-    from miaforge.core.hub import hub_errors
-
-    with hub_errors(repo, "model"):
-        try:
-            return Path(hf_hub_download(repo, name, revision=revision))
-        except errors.RemoteEntryNotFoundError:
-            return None
-        except errors.LocalEntryNotFoundError as error:
-            # Mirrors and restricted tokens answer 403, which the client reports as an outage.
-            if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 403:
-                raise
-            raise InputError(
-                f"unknown model {repo!r}: not a local folder, and the Hub refuses it (HTTP 403)"
-            ) from error
+    return download_if_present(repo, revision, name, "model")
 
 
 def weight_difference(name: str) -> InputError:

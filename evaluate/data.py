@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,7 +17,7 @@ from miaforge.core.benchmark import DEFAULT_SUBSET
 from miaforge.core.errors import InputError, first_line
 from miaforge.core.hashing import content_sha256
 from miaforge.core.manifest import LabelScope
-from miaforge.core.options import Names, at_least, names
+from miaforge.core.options import Names, at_least, select_subsets
 from miaforge.core.published import find_benchmark
 from miaforge.core.sources import Source, find_sources
 from miaforge.core.tables import Columns, has_labels, read_table
@@ -141,12 +140,12 @@ def _tables(
     """Each subset's name, a way to get its rows, and its reserve."""
     benchmark = find_benchmark(source)
     if benchmark is None:
-        _matching([DEFAULT_SUBSET], patterns)
+        select_subsets([DEFAULT_SUBSET], patterns)
         yield DEFAULT_SUBSET, _constant(read_plain(source, columns)), None
         return
     data.labels_hold_for, data.folder = benchmark.manifest.labels_hold_for, benchmark.path
     data.subset_count = len(benchmark.subsets)
-    for name in _matching(benchmark.subsets, patterns):
+    for name in select_subsets(benchmark.subsets, patterns):
         yield name, partial(benchmark.rows, name), benchmark.reserve(name)
 
 
@@ -182,17 +181,6 @@ def _read_files(sources: list[Source], columns: Columns, labelled: bool | None) 
     return read_table(
         sources, columns, has_labels(sources[0], columns) if labelled is None else labelled
     )
-
-
-def _matching(available: list[str], patterns: Names) -> list[str]:
-    wanted = names(patterns) or ["*"]
-    for pattern in wanted:
-        if not any(fnmatchcase(name, pattern) for name in available):
-            more = ", ..." if len(available) > 3 else ""
-            raise InputError(
-                f"--subsets {pattern} matches none of {', '.join(available[:3])}{more}"
-            )
-    return [name for name in available if any(fnmatchcase(name, pattern) for pattern in wanted)]
 
 
 def _is_labelled(table: pa.Table, where: str, selection: Selection) -> bool:

@@ -25,6 +25,7 @@ CHAT_FORMATS = {"tulu": "<|user|>\n{}\n<|assistant|>\n", "plain": "{}\n"}
 _DEFAULT_CONTEXT = 2048  # for architectures that state none
 _CHARACTERS_PER_TOKEN = 8  # a first guess at how much of a huge text can fit
 _TEXTS_AT_ONCE = 512
+_RECENT_TOKENS = 4_000_000  # kept, which spares a usual run from tokenising twice
 
 
 class Encoded(NamedTuple):
@@ -82,6 +83,7 @@ class Encoder:
             self.chat_format = "template" if self.tokenizer.chat_template else fallback
         self._checkpoint, self._config = checkpoint, config.get_text_config()
         self._recent: dict[Passage, Encoded] = {}
+        self._recent_tokens = 0
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -171,12 +173,15 @@ class Encoder:
     def fit(self, passages: Sequence[Passage]) -> Iterator[tuple[int, int]]:
         """For each passage: how many characters of its text fit the context, in how many tokens."""
         window = self.limit * _CHARACTERS_PER_TOKEN
+        if self._recent_tokens >= _RECENT_TOKENS:
+            self._recent, self._recent_tokens = {}, 0
         heads = [p._replace(text=p.text[:window]) if len(p.text) > window else p for p in passages]
         for passage, head, encoded in zip(passages, heads, self._encode(heads), strict=True):
             if head is not passage or len(encoded.ids) > self.limit:
                 passage, encoded = self._cut(passage, window)
-            if len(self._recent) < 50_000:  # spares a usual run from tokenising twice
+            if self._recent_tokens < _RECENT_TOKENS:
                 self._recent[passage] = encoded
+                self._recent_tokens += len(encoded.ids) + 32  # an entry has a cost of its own
             yield len(passage.text), min(len(encoded.ids), self.limit)
 
     def _cut(self, passage: Passage, window: int) -> tuple[Passage, Encoded]:

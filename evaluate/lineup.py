@@ -37,6 +37,7 @@ class Extras:
     corpus_documents: int | None = None
     token_budget: int | None = None
     examples: int = defaults.EXAMPLES
+    report: bool = True
 
     def __post_init__(self) -> None:
         at_least(1, corpus_documents=self.corpus_documents, token_budget=self.token_budget)

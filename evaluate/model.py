@@ -1,109 +1,34 @@
 """One model's answers: from the cache where it has them, and from a backend otherwise."""
 
-import os
-import socket
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
-from functools import cached_property
-from importlib.metadata import version
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from miaforge.core.errors import InputError
-from miaforge.evaluate.backends.base import Backend, NotFiniteError
-from miaforge.evaluate.cache import SAVE_NOW, Answers, Cache, Owner
-from miaforge.evaluate.checkpoints import Checkpoint
-from miaforge.evaluate.encoding import Encoded, Encoder, uses_tulu_format
+from miaforge.evaluate.cache import SAVE_NOW, Answers
+from miaforge.evaluate.encoding import Encoded
+from miaforge.evaluate.engine import Engine
 from miaforge.evaluate.generation.drawing import Drawn, Order, draw, write_with_tokens
 from miaforge.evaluate.generation.outcomes import Sample
 from miaforge.evaluate.generation.prompts import Job
-from miaforge.evaluate.meter import Meter
-from miaforge.evaluate.requests import FLOOR, Access, Floats, LogProbsOnly, Passage, TokenStats
-from miaforge.evaluate.settings import Compute, Reading
-from miaforge.evaluate.sharing import Pass, Plan, plan_passes
+from miaforge.evaluate.requests import FLOOR, Floats, LogProbsOnly, Passage, TokenStats
+from miaforge.evaluate.sharing import Ids, Pass, Plan, plan_passes
 
 _TOKEN = np.dtype([("id", "<i4"), ("predicted", "<f4", (4,))])
 Prefixed = tuple[str, Passage]
 
 
-class Model:
-    """Loads its tokenizer and weights only when the cache lacks an answer.
-
-    An answer is None where the passage has no token to score.
-    """
-
-    is_paid = False
-    reasoning_tokens = 0  # that a reply may use before its text
-
-    def __init__(
-        self, checkpoint: Checkpoint, reading: Reading, compute: Compute, cache: Cache, meter: Meter
-    ) -> None:
-        self.checkpoint, self.reading = checkpoint, reading
-        self.owner = Owner(checkpoint.identity, checkpoint.name)
-        self.tokens: Counter[str] = Counter()
-        self.outcomes: Counter[str] = Counter()  # of samples
-        self.backend_name = "transformers" if compute.backend == "auto" else compute.backend
-        self._compute, self._cache, self._meter = compute, cache, meter
-        self._backend: Backend | None = None
-        self._engine: dict[str, str] | None = None
-        self._twins: dict[Compute, Model] = {}
-        self._reading_scope = [asdict(reading), uses_tulu_format(checkpoint)]
-
-    @property
-    def is_cached(self) -> bool:
-        return self._cache.folder is not None
+class Model(Engine):
+    """An answer is None where the passage has no token to score."""
 
     @cached_property
-    def encoder(self) -> Encoder:
-        return Encoder(self.checkpoint, self.reading)
-
-    @cached_property
-    def reading_facts(self) -> dict[str, Any]:
-        facts = self._cache.value(self.owner, self._reading_scope, lambda: self.encoder.facts)
-        return dict(facts)
-
-    @property
-    def backend(self) -> Backend:
-        if self._backend is None:
-            if self.backend_name == "vllm":
-                from miaforge.evaluate.backends.vllm import VllmBackend as Kind
-            else:
-                from miaforge.evaluate.backends.local.backend import (  # type: ignore[assignment]
-                    TransformersBackend as Kind,
-                )
-            # A remembered dtype spares the probe, and keeps new answers like the stored ones.
-            dtype = self._engine["dtype"] if self._engine else self._compute.dtype
-            compute = replace(self._compute, dtype=dtype)
-            trust = self.reading.trust_remote_code
-            self._backend = Kind(self.checkpoint, compute, self.encoder, trust)
-        return self._backend
-
-    @property
-    def engine(self) -> dict[str, str]:
-        """The backend's facts. They are remembered, so that a cached run need not load it."""
-        if self._engine is None:
-            self._engine = self._cache.value(self.owner, self._setup, lambda: self.backend.facts)
-        return self._engine
-
-    @property
-    def _setup(self) -> list[object]:
-        machine = socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"), version("torch")
-        return [self.backend_name, self._compute.device, self._compute.dtype, machine]
-
-    @cached_property
-    def parameters(self) -> int | None:
-        def count() -> int | None:
-            from miaforge.evaluate.backends.local.sizes import count_parameters
-
-            return count_parameters(self.checkpoint, self.reading.trust_remote_code)
-
-        has_weights = self.backend_name != "openai"
-        return self._cache.value(self.owner, "parameters", count) if has_weights else None
+    def _by_products(self) -> dict[Prefixed, bytes]:
+        """Likelihoods that the last gradients gave."""
+        return {}
 
     def describe(self) -> dict[str, Any]:
-        engine = self._backend.facts if self._backend else self._engine or {}
+        engine = self._backend.facts if self._backend else self._facts or {}
         return {
             "name": self.checkpoint.name,
             "revision": self.checkpoint.identity,
@@ -115,15 +40,6 @@ class Model:
             **({"samples": dict(self.outcomes), **self._sampled_by} if self.outcomes else {}),
         }
 
-    def lacks(self, access: Access, ask: bool = True) -> str | None:
-        """What is missing, if the backend does not show this much of the model."""
-        is_shown = self.backend_name == "transformers" or access in ("text", "log-probabilities")
-        return None if is_shown else f"{access}, which vLLM does not give (transformers does)"
-
-    def require(self, access: Access) -> None:
-        if lack := self.lacks(access):
-            raise InputError(f"an attack needs {lack}")
-
     def is_chat(self, style: str) -> bool:
         if style != "auto":
             return style == "chat"
@@ -133,13 +49,6 @@ class Model:
     def _has_chat_manners(self) -> bool:
         question = ["chat", self._reading_scope]
         return bool(self._cache.value(self.owner, question, lambda: self.encoder.is_chat))
-
-    def close(self) -> None:
-        for twin in self._twins.values():
-            twin.close()
-        if self._backend is not None:
-            self._backend.close()
-            self._backend = None
 
     def fit(self, passages: Sequence[Passage]) -> list[tuple[int, int]]:
         """For each passage: how many characters of its text fit the context, in how many tokens."""
@@ -186,7 +95,12 @@ class Model:
         model = self._exact()
 
         def compute(missing: list[Passage]) -> Answers:
-            return model._each(missing, lambda passes: model.backend.gradient_norms(passes, p))
+            self._by_products.clear()
+            for one, values in model._each(missing, partial(model.backend.gradient_norms, p=p)):
+                [place] = one.serves
+                if model is self and len(values) > 1:
+                    self._by_products["", missing[place]] = _stored(one.ids[one.scored], values[1:])
+                yield place, values[:1, :1].astype("<f4").tobytes()
 
         stored = model._fetch(["gradient", str(float(p))], passages, compute)
         return [float(np.frombuffer(value, "<f4")[0]) if value else None for value in stored]
@@ -195,11 +109,11 @@ class Model:
         self.require("whole distributions")
 
         def compute(missing: list[Passage]) -> Answers:
-            return self._each(
-                missing, lambda passes: self.backend.divergences(passes, reference.backend)
-            )
+            run = partial(self.backend.divergences, reference=reference.backend)
+            for one, values in self._each(missing, run):
+                yield one.serves[0], values.astype("<f4").tobytes()
 
-        scope = ["divergence", reference.owner.identity, reference.engine["dtype"]]
+        scope = ["divergence", reference.owner.identity, reference.facts["dtype"]]
         stored = self._fetch(scope, passages, compute)
         return [np.frombuffer(value, "<f4").astype(float) if value else None for value in stored]
 
@@ -218,33 +132,6 @@ class Model:
         ]
         return encoded, plan_passes(wanted, branching)
 
-    def _exact(self) -> "Model":
-        """This model in at least float32: gradients underflow in half precision."""
-        if self.engine["dtype"] in ("float32", "float64"):
-            return self
-        return self._twin(replace(self._compute, dtype="float32"))
-
-    @cached_property
-    def _sampling_model(self) -> "Model":
-        from miaforge.evaluate.backends.vllm import preferred_for_sampling
-
-        is_plain = self.checkpoint.model is None and self.checkpoint.base is None
-        is_free = self._compute.backend == "auto" and self._compute.dtype != "split"
-        if is_free and is_plain and preferred_for_sampling(self._compute.device):
-            return self._twin(replace(self._compute, backend="vllm"))
-        return self
-
-    @property
-    def _sampled_by(self) -> dict[str, Any]:
-        model = self._sampling_model
-        return {} if model is self else {"sampled_by": {"backend": "vllm", **model.engine}}
-
-    def _twin(self, compute: Compute) -> "Model":
-        if compute not in self._twins:
-            twin = Model(self.checkpoint, self.reading, compute, self._cache, self._meter)
-            twin.tokens, self._twins[compute] = self.tokens, twin
-        return self._twins[compute]
-
     def _fetch_samples(
         self, questions: Sequence[Any], compute: Callable[[list[Any]], Answers]
     ) -> list[bytes]:
@@ -253,38 +140,26 @@ class Model:
     def _write(self, orders: list[Order]) -> Iterator[Drawn | None]:
         return write_with_tokens(orders, self.encoder, lambda: self.backend, self._meter)
 
-    def _fetch(
-        self, kind: object, questions: Sequence[Any], compute: Callable[[list[Any]], Answers]
-    ) -> list[bytes]:
-        dtype = self.engine["dtype"]
-        try:
-            scope = [kind, self.backend_name, dtype, self._reading_scope]
-            return self._cache.fetch(self.owner, scope, questions, compute)
-        except NotFiniteError:
-            if self._compute.dtype != "auto" or dtype not in ("float16", "split"):
-                raise
-        # These texts overflow a format that the probe passed.
-        self.close()
-        self._engine = {"dtype": "float32"}
-        self._engine = self.backend.facts
-        if self._engine["dtype"] == dtype:  # a quantised model keeps its own
-            raise NotFiniteError(self.checkpoint.name, dtype)
-        self._cache.replace_value(self.owner, self._setup, self._engine)
-        return self._fetch(kind, questions, compute)
-
     def _compute_likelihoods(self, questions: list[Prefixed]) -> Answers:
+        places = []
+        for place, question in enumerate(questions):
+            if question in self._by_products:
+                yield place, self._by_products.pop(question)
+            else:
+                places.append(place)
+        questions = [questions[place] for place in places]
         encoded, plan = self.plan(questions, branching=True)
         if plan.families and not self.backend.can_branch:
             encoded, plan = self.plan(questions, branching=False)
-        yield from ((place, b"") for place, one in enumerate(encoded) if not len(one.scored))
+        yield from (
+            (at, b"") for at, one in zip(places, encoded, strict=True) if not len(one.scored)
+        )
         self._meter.expect(plan.tokens)
         for one, predictions in self.backend.predict(plan):
             self._count(one)
             for place in one.serves:
                 ids, scored = encoded[place]
-                tokens = np.empty(len(scored), _TOKEN)  # a lone column fills all four
-                tokens["id"], tokens["predicted"] = ids[scored], predictions[scored - one.start]
-                yield place, tokens.tobytes()
+                yield places[place], _stored(ids[scored], predictions[scored - one.start])
             if self.is_paid:
                 yield SAVE_NOW
 
@@ -292,22 +167,28 @@ class Model:
         self,
         passages: Sequence[Passage],
         run: Callable[[list[Pass]], Iterator[tuple[Pass, np.ndarray]]],
-    ) -> Answers:
-        """Answers that need a whole pass of their own."""
+    ) -> Iterator[tuple[Pass, np.ndarray]]:
+        """For answers that need a whole pass of their own. One with no token to score is empty."""
         passes = []
         for place, (ids, scored) in enumerate(self.encoder.encode(passages)):
             if len(scored):
                 passes.append(Pass(ids, int(scored[0]), [place], scored=scored))
             else:
-                yield place, b""
+                yield Pass(ids, 1, [place]), np.empty((0, 1))
         self._meter.expect(sum(one.tokens for one in passes))
         for one, values in run(passes):
             self._count(one)
-            yield one.serves[0], values.astype("<f4").tobytes()
+            yield one, values
 
     def _count(self, one: Pass) -> None:
         self.tokens["computed"] += one.tokens
         self._meter.advance(one.tokens)
+
+
+def _stored(ids: Ids, predictions: np.ndarray) -> bytes:
+    tokens = np.empty(len(ids), _TOKEN)
+    tokens["id"], tokens["predicted"] = ids, predictions  # a lone column fills all four
+    return tokens.tobytes()
 
 
 def _token_stats(value: bytes, is_whole: bool) -> TokenStats:

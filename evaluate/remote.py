@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from miaforge.evaluate.encoding import Encoder
 from miaforge.evaluate.estimating import EstimatingEncoder
 from miaforge.evaluate.generation.drawing import Drawn, Order, new_tokens
 from miaforge.evaluate.generation.outcomes import Sample
-from miaforge.evaluate.generation.pilot import PILOT_PROMPTS, Pilot, lively_job
+from miaforge.evaluate.generation.pilot import Pilot, lively_job
 from miaforge.evaluate.generation.prompts import Job
 from miaforge.evaluate.meter import Meter
 from miaforge.evaluate.model import Model
@@ -75,8 +74,10 @@ class RemoteModel(WeightlessModel):
         self._url, self._serving = connection.url, serving
         self.reasoning_tokens = serving.reasoning_tokens
         self.server = Server(name, connection, serving)
-        self._engine = {"dtype": "the server's"}
-        self._pilots = {spread: Pilot(name, serving.max_refused) for spread in (False, True)}
+        self._facts = {"dtype": "the server's"}
+        self._pilots = {
+            spread: Pilot(name, serving.max_refused, spread) for spread in (False, True)
+        }
         self._chat_endpoint = True
         self._probes: dict[str, bool] = {}
 
@@ -133,19 +134,9 @@ class RemoteModel(WeightlessModel):
     def samples(
         self, counts: Mapping[Job, int], seed: int, is_chat: bool, spread: bool = False
     ) -> dict[Job, list[Sample]]:
-        """The first few prompts go alone, and decide whether the rest are worth paying for."""
         self._chat_endpoint = is_chat
-        pilot, pools = self._pilots[spread], {}
-
-        def draw(some: Mapping[Job, int]) -> dict[Job, list[Sample]]:
-            return super(RemoteModel, self).samples(some, seed, is_chat)
-
-        if pilot.room:
-            # A row's questions stand together, and one row must not decide.
-            step = len(counts) // PILOT_PROMPTS + 1 if spread else 1
-            pools = draw(dict(islice(counts.items(), 0, pilot.room * step, step)))
-            pilot.check(pools, draw)
-        return pools | draw({job: count for job, count in counts.items() if job not in pools})
+        draw = partial(super().samples, seed=seed, is_chat=is_chat)
+        return self._pilots[spread].draw(counts, draw)
 
     def _fetch_samples(self, questions: Sequence[Any], compute: Any) -> list[bytes]:
         # The tokenizer only sets lengths, so a paid reply outlives a change of it.

@@ -71,6 +71,7 @@ def write_run(
                 **(conclude(folder.staging) if conclude else {}),
                 "seconds": round(time.perf_counter() - started, 2),
             },
+            session.lineup.extras.report,
         )
     return load_run(folder.shown)
 
@@ -86,12 +87,13 @@ def subset_fields(subsets: Sequence[Subset]) -> dict[str, Any]:
     }
 
 
-def finish_run(folder: Output, fields: Mapping[str, Any]) -> None:
+def finish_run(folder: Output, fields: Mapping[str, Any], report: bool = True) -> None:
     """Draw the report and move the folder into place, even if the drawing fails."""
     versions = {name: version(name) for name in ("torch", "transformers", "numpy")}
     info = {"miaforge_version": version("miaforge"), **fields, "versions": versions}
     try:
-        info["statement"] = _draw_report(folder.staging, info)
+        if report:
+            info["statement"] = _draw_report(folder.staging, info)
     except Exception as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
         notify(f"The scores are saved, but the report could not be drawn ({cause}).")
@@ -100,14 +102,15 @@ def finish_run(folder: Output, fields: Mapping[str, Any]) -> None:
 
 
 def _draw_report(folder: Path, info: Mapping[str, Any]) -> list[str]:
-    """Returns the page's headline and the sentences under it."""
+    """Returns the page's headline and the sentences and cautions under it."""
     from miaforge.evaluate.report.contents import Contents
     from miaforge.evaluate.report.page import write_page
 
     files = [file.name for file in folder.iterdir()]
     contents = Contents([Run(folder, {**json.loads(json.dumps(info)), "files": files})])
     write_page(contents, folder / REPORT_FILE)
-    return [line for _, one in contents.statements for line in (one.headline, *one.sentences)]
+    opening = [line for _, one in contents.statements for line in (one.headline, *one.sentences)]
+    return [*opening, *contents.cautions]
 
 
 class ResultFiles:
@@ -120,6 +123,8 @@ class ResultFiles:
         self.samples = SampleFiles(folder)
 
     def add_cell(self, session: Session, target: Model, scored: Scored, subset: Subset) -> None:
+        if not _reported(scored, subset).any():
+            return
         chosen = _tuned(scored, subset)
         table = pa.concat_tables(_score_tables(scored, subset, chosen))
         self._scores.write_table(table, row_group_size=len(table))
@@ -165,12 +170,13 @@ def _tuned(scored: Scored, subset: Subset) -> dict[str, int]:
     return {name: span[best_variant(values[span], labels)] for name, span in scored.spans.items()}
 
 
-def _reported(subset: Subset) -> tuple[pa.Table, NDArray[np.intp]]:
-    return subset.rows.filter(~subset.validation), subset.passages[~subset.validation]
+def _reported(scored: Scored, subset: Subset) -> NDArray[np.bool]:
+    return ~subset.validation & (scored.reached is None or scored.reached[subset.passages])
 
 
 def _score_tables(scored: Scored, subset: Subset, chosen: dict[str, int]) -> Iterator[pa.Table]:
-    rows, passages = _reported(subset)
+    reported = _reported(scored, subset)
+    rows, passages = subset.rows.filter(reported), subset.passages[reported]
     for attack, variant in chosen.items():
         values = scored.scores.values[variant, passages]
         constants = {"subset": subset.name, "model": scored.model, "attack": attack}
@@ -201,8 +207,8 @@ def verdicts(subsets: Sequence[Subset], blind: Blinds) -> dict[str, dict[str, An
 def _metrics(
     session: Session, target: Model, scored: Scored, subset: Subset, chosen: dict[str, int]
 ) -> list[dict[str, Any]]:
-    rows, passages = _reported(subset)
-    blind, reported = session.blind(subset), ~subset.validation
+    blind, reported = session.blind(subset), _reported(scored, subset)
+    rows, passages = subset.rows.filter(reported), subset.passages[reported]
     labels = subset.labels[reported]
     figures = metric_rows(
         scored.scores.values[np.array([*chosen.values()])[:, None], passages],

@@ -31,16 +31,16 @@ def seeded_classes(table: pa.Table, seed: int) -> list[NDArray[np.intp]]:
 def validation_split(table: pa.Table, seed: int, where: str) -> Mask:
     counts = np.bincount(table["label"].to_numpy())
     wanted = np.maximum(1, np.round(VALIDATION_SHARE * counts)).astype(int)
-    return _whole_groups(table, wanted, seed, "--tune", where)
+    return whole_groups(table, wanted, seed, "--tune", where)
 
 
 def set_aside_reserve(table: pa.Table, seed: int, where: str) -> tuple[pa.Table, pa.Table]:
     """The rows to score, and the reserve."""
-    taken = _whole_groups(table, np.full(2, RESERVE_PER_CLASS), seed, "--reserve", where)
+    taken = whole_groups(table, np.full(2, RESERVE_PER_CLASS), seed, "--reserve", where)
     return table.filter(~taken), table.filter(taken)
 
 
-def _whole_groups(
+def whole_groups(
     table: pa.Table, wanted: NDArray[np.int64], seed: int, flag: str, where: str
 ) -> Mask:
     """The first groups in a seeded order that give each class its wanted number of rows."""

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from miaforge.evaluate.answers import Answerer
 from miaforge.evaluate.attacks.base import Attack
 from miaforge.evaluate.attacks.registry import Chosen
-from miaforge.evaluate.budget import BEYOND_BUDGET, fair_steps, within_budget
+from miaforge.evaluate.budget import fair_steps, within_budget
 from miaforge.evaluate.generation.saving import SampleTables
 from miaforge.evaluate.model import Model
 from miaforge.evaluate.planner import Scores, chunks, score_chunk, text_order
@@ -32,6 +33,7 @@ class Scored:
     scores: Scores
     passages: Sequence[Passage]  # as the model saw them
     facts: dict[str, Any]
+    reached: NDArray[np.bool] | None = None  # the passages within the token budget
 
 
 def variants_of(attacks: Sequence[Chosen], tune: bool) -> tuple[list[Attack], dict[str, range]]:
@@ -64,9 +66,8 @@ def score_target(
             keep(tables.take(serve.samplers, serve.passages, chunk))
             reached[chunk] = True
         session.meter.close()
-    scores.reasons[:, ~reached] = BEYOND_BUDGET
     pairs = zip(serve.passages, session.data.passages, strict=True)
-    scores.partial |= np.array([cut != whole for cut, whole in pairs]) & reached
+    scores.partial |= np.array([cut != whole for cut, whole in pairs])
     facts = {
         "role": "control" if target is session.control else "target",
         **target.describe(),
@@ -76,7 +77,7 @@ def score_target(
     if budget := _budget(session):
         counts = {"rows_scored": int(reached.sum()), "rows_left": int((~reached).sum())}
         facts["budget"] = {"tokens": budget, **counts}
-    return Scored(target.checkpoint.name, variants, spans, scores, list(serve.passages), facts)
+    return Scored(target.checkpoint.name, variants, spans, scores, serve.passages, facts, reached)
 
 
 def _budget(session: Session) -> int | None:

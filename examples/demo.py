@@ -39,6 +39,11 @@ def main(folder: Path) -> None:
         *("--attacks", "loss,zlib,lowercase,min_k,min_k_pp,gap_k"),
         *("--force", "-o", folder / "run"),
     )
+    miaforge(
+        *("evaluate", data, "--model", planted, "--attacks", "coverage,creativity,lcs_char"),
+        *("--samples", 10, "--max-rows", 100, "--force", "-o", folder / "sampled"),
+    )
+    miaforge("report", folder / "run", folder / "sampled", "-o", folder / "report.html")
 
 
 if __name__ == "__main__":

@@ -29,6 +29,11 @@ def real_data():
     return Path(folder).resolve()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _cache_of_shared_fixtures(tmp_path_factory):
+    os.environ["MIAFORGE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def _private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("MIAFORGE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))

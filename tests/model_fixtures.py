@@ -27,7 +27,7 @@ def score(tmp_path):
     def run(texts, model, attacks="loss", **options):
         number = next(numbers)
         data = write_rows(tmp_path / f"rows{number}.jsonl", texts)
-        options = {"device": "cpu", "cache": "cache_dir" in options, **options}
+        options = {"device": "cpu", "cache": "cache_dir" in options, "report": False, **options}
         return miaforge.run_attacks(
             data, model, tmp_path / f"run{number}", attacks=attacks, **options
         )

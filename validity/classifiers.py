@@ -7,9 +7,9 @@ fixed order, so that scores do not depend on the number of threads.
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from miaforge.core.compiling import compiled
 from miaforge.validity.features import Ids, Ints, Presence
 
 STRENGTH = 4.0  # the inverse of the L2 penalty
@@ -45,7 +45,7 @@ class Logistic:
         return scores + self._bias
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _sums(features: Ids, terms: Singles) -> tuple[float, float]:
     """The reciprocal length of a text's vector, and its product with the weights."""
     square, total = 0.0, 0.0
@@ -56,7 +56,7 @@ def _sums(features: Ids, terms: Singles) -> tuple[float, float]:
     return scale, total * scale
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _fit(
     bounds: Ints, ids: Ids, visits: Rows, is_member: Mask, costs: Floats, terms: Singles
 ) -> float:
@@ -82,7 +82,7 @@ def _fit(
     return bias
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _decide(bounds: Ints, ids: Ids, rows: Rows, terms: Singles, scores: Floats) -> None:
     for at, row in enumerate(rows):
         scores[at] = _sums(ids[bounds[row] : bounds[row + 1]], terms)[1]
@@ -126,7 +126,7 @@ def transposed(matrix: Presence) -> Presence:
     return Presence(bounds, rows, count)
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _scatter(bounds: Ints, ids: Ids, ends: Ints, rows: Ids) -> None:
     for row in range(len(bounds) - 1):
         for feature in ids[bounds[row] : bounds[row + 1]]:
@@ -134,7 +134,7 @@ def _scatter(bounds: Ints, ids: Ids, ends: Ints, rows: Ids) -> None:
             ends[feature] += 1
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _best(candidates: Rows, members: Ids, others: Ids) -> int:
     best, above, below = -1, 0, 1
     for feature in candidates:
@@ -144,13 +144,13 @@ def _best(candidates: Rows, members: Ids, others: Ids) -> int:
     return best
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _forget(features: Ids, counts: Ids) -> None:
     for feature in features:
         counts[np.uint32(feature)] -= 1
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _earliest(bounds: Ints, ids: Ids, rows: Rows, worth: NDArray[np.uint8], scores: Floats) -> None:
     for at, row in enumerate(rows):
         best = 0

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from miaforge.core.compiling import compiled
 
 LONGEST_NGRAM = 5
 START, END = "\x02", "\x03"  # frame a text, so that how it opens and closes is a feature
@@ -89,7 +90,7 @@ def _kinds(points: NDArray[np.uint32]) -> NDArray[np.uint8]:
     return kinds
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _scan(
     points: NDArray[np.uint32],
     offsets: Ints,
@@ -140,7 +141,7 @@ def _scan(
     return size
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _count(bounds: Ints, ids: Ids, rows: NDArray[np.intp], counts: Ids) -> None:
     for row in rows:
         for feature in ids[bounds[row] : bounds[row + 1]]:

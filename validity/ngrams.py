@@ -12,6 +12,7 @@ import pyarrow as pa
 from numba import njit
 from numpy.typing import NDArray
 
+from miaforge.core.compiling import compiled
 from miaforge.core.hashing import Hashes, string_buffers
 from miaforge.core.words import Bytes, Offsets, join_words
 
@@ -94,7 +95,7 @@ def _stir(value: np.uint64) -> np.uint64:
     return value ^ (value >> np.uint64(29))
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _word_hashes(data: Bytes, offsets: Offsets) -> tuple[Hashes, Offsets]:
     texts = len(offsets) - 1
     longest = (offsets[1:] - offsets[:-1]).max()
@@ -119,7 +120,7 @@ def _word_hashes(data: Bytes, offsets: Offsets) -> tuple[Hashes, Offsets]:
     return hashes[: bounds[-1]], bounds
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _ngram_hashes(
     words: Hashes, bounds: Offsets, n: int, short_whole: bool
 ) -> tuple[Hashes, Offsets]:
@@ -152,7 +153,7 @@ def _sieve_bits(key: np.uint64) -> np.uint64:
     return (one << first) | (one << second) | (one << third)
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _directory(keys: Hashes, bits: int) -> tuple[Offsets, Hashes]:
     """Where each bucket starts, and a one-word Bloom filter of its keys."""
     buckets, sieve = np.zeros((1 << bits) + 1, np.int64), np.zeros(1 << bits, np.uint64)
@@ -172,7 +173,7 @@ def _position(key: np.uint64, keys: Hashes, buckets: Offsets, shift: np.uint64) 
     return -1
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _mark(
     hashes: Hashes,
     keys: Hashes,
@@ -193,7 +194,7 @@ def _mark(
             seen[at] = True
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _count_seen(
     hashes: Hashes,
     ends: Offsets,

@@ -9,7 +9,7 @@ import miaforge
 from miaforge.cli import model_options as shared
 from miaforge.cli.app import Force, GroupColumn, IdColumn, OutputOption, TextColumn, app
 from miaforge.cli.printing import print_table
-from miaforge.cli.results import print_metrics
+from miaforge.cli.results import print_ending, print_metrics
 from miaforge.evaluate import defaults
 
 _MAX_LISTED = 10
@@ -70,5 +70,4 @@ def audit(
     print_table(["Document", "Passages", "Percentile among unseen"], listed)
     if len(suspects) > _MAX_LISTED:
         print(f"... and {len(suspects) - _MAX_LISTED} more, in documents.csv\n")
-    print(run.info["audit"]["statement"])
-    print(f"Wrote {run.path}")
+    print_ending(run)

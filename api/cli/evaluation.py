@@ -107,6 +107,7 @@ def evaluate(
     prompt_column: Annotated[str | None, typer.Option(help="Column of chat prompts.")] = None,
     response_column: Annotated[str | None, typer.Option(help="Column of their responses.")] = None,
     examples: shared.Examples = defaults.EXAMPLES,
+    report: Annotated[bool, typer.Option(help="End with report.html.")] = True,
     force: Force = False,
 ) -> None:
     """Run attacks on a model, and report each AUROC with its interval."""

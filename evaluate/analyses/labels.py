@@ -5,7 +5,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from miaforge.core.errors import InputError
-from miaforge.evaluate.sampling import Mask, _whole_groups
+from miaforge.evaluate.sampling import Mask, whole_groups
 
 HOLD_OUT_SHARE = 0.2
 
@@ -15,7 +15,7 @@ def held_out(rows: pa.Table, seed: int) -> Mask:
     counts = np.bincount(rows["label"].to_numpy(), minlength=2)
     wanted = np.maximum(1, np.round(HOLD_OUT_SHARE * counts)).astype(int)
     try:
-        return _whole_groups(rows, wanted, seed, "hold-out", "")
+        return whole_groups(rows, wanted, seed, "hold-out", "")
     except InputError:
         return np.zeros(len(rows), np.bool)
 

@@ -52,7 +52,7 @@ class Backend(Protocol):
     def gradient_norms(
         self, passes: Sequence[Pass], p: float
     ) -> Iterator[tuple[Pass, Predictions]]:
-        """One number for each pass."""
+        """For each pass: a row that begins with the norm, then its predictions if they are free."""
 
     def divergences(
         self, passes: Sequence[Pass], reference: Any

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from itertools import islice
 
 from miaforge.core.errors import MiaforgeError
 from miaforge.evaluate.generation.outcomes import OK, Sample, judged
@@ -16,7 +17,8 @@ _REMEDIES = {
     "too long": "lower --max-tokens",
     "empty": "try another --prompt-style or --template",
 }
-Pools = Mapping[Job, list[Sample]]
+Pools = dict[Job, list[Sample]]
+Draw = Callable[[Mapping[Job, int]], Pools]
 
 
 def lively_job(is_turn: bool, decoding: Decoding) -> Job:
@@ -26,23 +28,32 @@ def lively_job(is_turn: bool, decoding: Decoding) -> Job:
 
 
 class Pilot:
-    def __init__(self, model: str, max_refused: float) -> None:
-        self._model, self._max_refused = model, max_refused
-        self._outcomes: Counter[str] = Counter()
-        self.room = PILOT_PROMPTS
+    """With `spread` it tries prompts from all over a batch, where a row's stand together."""
 
-    def check(self, pools: Pools, draw: Callable[[Mapping[Job, int]], Pools]) -> None:
-        self.room -= len(pools)
-        for job, samples in pools.items():
-            truth = job.length if isinstance(job.length, str) else ""
-            for text, outcome, *_ in (judged(one, job.is_turn, "", truth) for one in samples):
-                self._outcomes["empty" if outcome == OK and not text else outcome] += 1
-        if not self.room:
+    def __init__(self, model: str, max_refused: float, spread: bool) -> None:
+        self._model, self._max_refused, self._spread = model, max_refused, spread
+        self._pools: Pools = {}
+
+    def draw(self, counts: Mapping[Job, int], draw: Draw) -> Pools:
+        """The first few jobs go alone. Once they have failed, every later call fails too."""
+        room = PILOT_PROMPTS - len(self._pools)
+        step = len(counts) // PILOT_PROMPTS + 1 if self._spread else 1
+        first = draw(dict(islice(counts.items(), 0, room * step, step)))
+        self._pools |= first
+        if len(self._pools) == PILOT_PROMPTS:
             self._check_outcomes()
-        self._check_variety(pools, draw)
+        self._check_variety(draw)
+        return first | draw({job: count for job, count in counts.items() if job not in first})
 
     def _check_outcomes(self) -> None:
-        total, failed = self._outcomes.total(), self._outcomes - Counter({OK: self._outcomes[OK]})
+        samples = [
+            judged(one, job.is_turn, suffix=job.length if isinstance(job.length, str) else "")
+            for job, own in self._pools.items()
+            for one in own
+        ]
+        total = len(samples)
+        failed = Counter(one.outcome for one in samples if one.outcome != OK)
+        failed.update("empty" for one in samples if one.outcome == OK and not one.text)
         if failed.total() > self._max_refused * total:
             [(commonest, _)] = failed.most_common(1)
             counts = ", ".join(f"{outcome}: {count}" for outcome, count in failed.items())
@@ -52,8 +63,9 @@ class Pilot:
                 "with --max-refused 1"
             )
 
-    def _check_variety(self, pools: Pools, draw: Callable[[Mapping[Job, int]], Pools]) -> None:
+    def _check_variety(self, draw: Draw) -> None:
         """Memorised texts give equal samples too, so an open prompt has the last word."""
+        pools = self._pools
         several = [job for job, own in pools.items() if len(own) > 1 and _is_text(job, own[0])]
         if not several or not all(_are_alike(pools[job]) for job in several):
             return

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from miaforge.core.escaping import is_formula, plain_markdown
 from miaforge.evaluate.report.results import Estimate
 from miaforge.evaluate.report.text import UNSHOWABLE, shown
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.")
 _LATEX = str.maketrans(
     {
         **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -70,7 +69,7 @@ class Table:
         return text.getvalue()
 
     def markdown(self) -> str:
-        header, *rows = self._lines(" | ", lambda text: _MARKDOWN.sub(r"\\\g<0>", text))
+        header, *rows = self._lines(" | ", plain_markdown)
         rule = " | ".join("---:" if numeric else "---" for numeric in self.numeric)
         return "".join(f"| {line} |\n" for line in (header, rule, *rows))
 
@@ -104,4 +103,4 @@ def _spreadsheet_cell(cell: object) -> object:
     if cell is None or isinstance(cell, int | float):
         return "" if cell is None or math.isnan(cell) else cell
     text = UNSHOWABLE.sub("\ufffd", str(cell))
-    return f"'{text}" if _FORMULA.match(text) else text
+    return f"'{text}" if is_formula(text) else text

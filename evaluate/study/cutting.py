@@ -13,7 +13,6 @@ from miaforge.evaluate.planner import runs
 from miaforge.evaluate.session import fit_passages
 from miaforge.evaluate.shots import typical_tokens
 from miaforge.evaluate.study.lanes import Lane, Part, Study
-from miaforge.evaluate.study.tasks import forget_texts
 from miaforge.evaluate.study.units import Share, Unit, Whole
 
 Mask = NDArray[np.bool]
@@ -111,7 +110,5 @@ class Cutter:
                 cut, counts = fit_passages(some, lineup.targets[0], lineup.reference)
                 tokens += counts
                 openings.update(opening(one.scored_text) for one in cut)
-                for model in filter(None, [*lineup.targets, lineup.reference]):
-                    forget_texts(model)
                 bar.update(len(some))
         return self._surveys.setdefault(key, (typical_tokens(tokens), list(openings)))

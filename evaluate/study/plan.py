@@ -12,7 +12,6 @@ from miaforge.core.hashing import digests
 from miaforge.evaluate.placeholders import count_tokens
 from miaforge.evaluate.study.cutting import Cutter, Mask, Wanted, phases, tokenizing
 from miaforge.evaluate.study.lanes import Lane, Part, Study
-from miaforge.evaluate.study.tasks import forget_texts
 
 _COUNTED_CHARACTERS = 8_000_000  # a larger study is counted on a sample of about this size
 _FEWEST_COUNTED = 200  # texts of each benchmark
@@ -169,7 +168,6 @@ class _Counter:
                 session = parts[0].lane.session
                 serve, attacks, _ = unit.bind(session.lineup, session.derived)
                 total += count_tokens(serve, attacks, range(len(unit.passages)))
-                forget_texts(serve.target)
         return total
 
 

@@ -143,9 +143,3 @@ def _start_afresh(model: Model) -> None:
     model.outcomes.clear()
     if isinstance(model, RemoteModel):
         model.server.usage.clear()
-    forget_texts(model)
-
-
-def forget_texts(model: Model) -> None:
-    """An encoder remembers the first texts that it fits, which here belong to earlier units."""
-    getattr(vars(model).get("encoder"), "_recent", {}).clear()

@@ -8,6 +8,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from miaforge.core.compiling import compiled
+
 Symbols = NDArray[np.int32]
 Integers = NDArray[np.int64]
 _FROM, _SYMBOL, _TO, _SIBLING = range(4)  # the columns of the hash table of edges
@@ -29,7 +31,7 @@ def _connect(edges: Symbols, newest: Symbols, slot: int, state: int, symbol: int
     edges[slot, _SIBLING], newest[state] = newest[state], slot
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _build(text: Symbols) -> tuple[Symbols, Symbols, Symbols]:
     """Edges, and each state's suffix link and depth. State `i` ends the first `i` symbols."""
     size = 4
@@ -66,7 +68,7 @@ def _build(text: Symbols) -> tuple[Symbols, Symbols, Symbols]:
     return edges, links, depths
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def match(
     text: Symbols, samples: Symbols, bounds: Integers, both_sides: bool
 ) -> tuple[Integers, Symbols, Symbols]:
@@ -92,7 +94,7 @@ def match(
     return longest, in_samples, in_text
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _mirror(
     links: Symbols, depths: Symbols, states: Symbols, lengths: Symbols, out: Symbols
 ) -> None:
@@ -114,7 +116,7 @@ def _mirror(
             best[state], state = out[at], links[state]
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def covered_shares(
     lengths: Symbols, bounds: Integers, shortest: int, longest: int
 ) -> NDArray[np.float64]:

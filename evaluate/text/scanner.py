@@ -12,6 +12,8 @@ import regex
 from numba import njit
 from numpy.typing import NDArray
 
+from miaforge.core.compiling import compiled
+
 CodePoints = NDArray[np.int32]
 Kinds = NDArray[np.uint16]
 LONGEST_TOKEN = 1000  # NLTK's pattern is quadratic in how far it may look
@@ -50,7 +52,7 @@ def kind_table() -> Kinds:
     return table
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def prepare(text: CodePoints, table: Kinds) -> tuple[CodePoints, Kinds, CodePoints]:
     """The padded text with runs of one symbol cut to three, its kinds, and room for its tokens."""
     codes = np.full(len(text) + _PADDING, _NEWLINE, np.int32)
@@ -64,7 +66,7 @@ def prepare(text: CodePoints, table: Kinds) -> tuple[CodePoints, Kinds, CodePoin
     return codes[: size + _PADDING], kinds, np.empty(2 * size, np.int32)
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def scan(
     text: CodePoints, kinds: Kinds, start: int, end: int, out: CodePoints, size: int
 ) -> tuple[int, int]:

@@ -163,3 +163,18 @@ def test_both_kernels_plant_the_same_model(architecture, tiny_model, tmp_path, m
 def test_gradients_stay_in_float32_when_half_precision_is_asked_for(tiny_model, score):
     run = score(TEXTS[:4], tiny_model(), "loss,gradient", dtype="float16")
     assert by_attack(run)["gradient"] == close(list(map(Plain(tiny_model()).gradient, TEXTS[:4])))
+
+
+@pytest.mark.parametrize("architecture", ["gpt_neox", "gpt2", "gemma2"])
+def test_the_gradients_pass_gives_the_likelihoods_too(tiny_model, score, architecture):
+    rows = [*varied_texts(6), "", "One"]
+    chat = [{"prompt": "Why so?", "response": text} for text in varied_texts(4)]
+    for texts in (rows, chat):
+        model, single = tiny_model(architecture), "loss,min_k_pp,gap_k"
+        alone = score(texts, model, "gradient")
+        together = score(texts, model, f"{single},gradient")
+        expected = by_attack(score(texts, model, single)) | by_attack(alone)
+        for attack, found in by_attack(together).items():
+            assert found == pytest.approx(expected[attack], rel=1e-4, nan_ok=True)
+        computed = [run.info["models"][0]["tokens"]["computed"] for run in (alone, together)]
+        assert (computed[0] == computed[1]) == (architecture != "gemma2")  # which caps its logits

@@ -36,6 +36,7 @@ def api(cli, tmp_path, monkeypatch):
 
         def run(*options, samples=3, attacks="coverage"):
             folder = tmp_path / f"run{next(numbers)}"
+            options = "--no-report", *options
             outcome = cli(
                 *server.command, "--attacks", attacks, "--samples", samples, *options, "-o", folder
             )
@@ -183,15 +184,16 @@ def test_the_dry_run_sends_nothing_and_bounds_the_real_run(api):
 def test_a_budget_buys_a_random_balanced_sample_and_a_larger_one_extends_it(api, respond):
     rows = [{"text": text, "label": int(n < 20)} for n, text in enumerate(TEXTS)]
     server = api(respond, texts=rows)
-    small = server.run("--token-budget", 1800)
-    scored = small.run.scores.dropna(subset="score")
+    small = server.run("--token-budget", 1800, "--report")
+    scored = small.run.scores
+    assert scored["score"].notna().all() and "no score" not in small.out
     assert 1200 < server.tokens <= 1800 and "budget" in small.out
     assert 0 < scored["label"].sum() == len(scored) / 2 < 20
     assert sorted(scored["id"])[: len(scored) // 2] != [f"r{n:04}" for n in range(len(scored) // 2)]
     spent = server.tokens
     assert server.run("--token-budget", 1800).run.scores.equals(small.run.scores)
     assert server.tokens == spent
-    larger = server.run("--token-budget", 3000).run.scores.dropna(subset="score")
+    larger = server.run("--token-budget", 3000).run.scores
     assert set(scored["id"]) < set(larger["id"]) and server.tokens <= 3000
     assert "too small" in server.run("--token-budget", 10).refusal()
 

@@ -92,5 +92,5 @@ def test_examples_mark_what_the_report_says_they_mark(tiny_model, score):
     for one in examples.query("kind == 'tokens'").itertuples():
         offsets = tokenizer(one.text, return_offsets_mapping=True)["offset_mapping"]
         assert one.marks and {(start, end) for start, end, _ in one.marks} <= set(offsets[1:])
-    private = score(TEXTS, tiny_model(), examples=0)
+    private = score(TEXTS, tiny_model(), examples=0, report=True)
     assert not any(TEXTS[0][:20].encode() in file.read_bytes() for file in private.path.iterdir())

@@ -42,7 +42,7 @@ def test_a_strangers_words_stay_text(tmp_path):
     built = split(tmp_path)
     edit_manifest(built, notes=["<script>![x](http://x)\n# y"], license="a\n---\nb: !!c")
     card = miaforge.write_card(built).read_text()
-    assert r"\<script\>!\[x\](http://x) \# y" in card
+    assert r"\<script\>!\[x\](http\://x) \# y" in card
     assert yaml.safe_load(card.partition("\n---\n")[0])["license"] == "a\n---\nb: !!c"
 
 

@@ -194,6 +194,6 @@ def test_a_recipe_is_built_measured_and_reported(tmp_path, tiny_model, cli, monk
 
 def test_a_fault_in_drawing_loses_no_scores(score, tiny_model, monkeypatch, capsys):
     monkeypatch.setattr(writing, "_draw_report", lambda *_: 1 / 0)
-    run = score(paragraphs()[:4], tiny_model())
+    run = score(paragraphs()[:4], tiny_model(), report=True)
     assert run.scores["score"].count() == 4 and "report.html" not in run.info["files"]
     assert "ZeroDivisionError" in capsys.readouterr().err

@@ -82,7 +82,10 @@ class TransformersBackend:
             self._norms[p] = GradientNorms(self.network, p)
         norms = self._norms[p]
         for batch, values in self._in_batches(passes, norms, norms.token_limit):
-            yield from zip(batch, values[:, None], strict=True)
+            sizes = [one.predictions * norms.is_batched for one in batch]
+            predictions = np.split(values[len(batch) :], np.cumsum(sizes[:-1]))
+            for row, (one, own) in enumerate(zip(batch, predictions, strict=True)):
+                yield one, np.concatenate([values[row : row + 1], own])
 
     def divergences(
         self, passes: Batch, reference: "TransformersBackend"

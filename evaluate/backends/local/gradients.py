@@ -3,9 +3,10 @@
 A linear layer's gradient for one text is G'X, for inputs X and output gradients G. Its squared
 norm is the sum of (GG') * (XX'), so no gradient is ever formed. Architectures on which this
 disagrees with autograd, and norms other than 2, take one plain backward pass for each text.
+
+The batched pass also gives the tokens' predictions, which then need no pass of their own.
 """
 
-import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -32,9 +33,12 @@ class GradientNorms:
         self.token_limit = max(1, logits // network.vocabulary_size)
 
     def __call__(self, batch: Batch) -> Tensor:
-        if self.is_batched:
-            return _BatchGradient(self._network, batch).mean_norms()
-        return torch.stack([self._plain(one) for one in batch])
+        """Four columns: a row for each text's norm, then if batched the texts' predictions."""
+        if not self.is_batched:
+            return torch.stack([self._plain(one) for one in batch])[:, None].expand(-1, 4)
+        gradient = _BatchGradient(self._network, batch)
+        norms = gradient.mean_norms()[:, None].expand(-1, 4)
+        return torch.cat([norms, gradient.predictions.to(norms.device)])
 
     def _agrees_with_autograd(self) -> bool:
         ids = self._network.check_ids.copy()
@@ -69,6 +73,7 @@ class _BatchGradient:
     def __init__(self, network: Network, batch: Batch) -> None:
         self._network = network
         self._ids, positions, targets = network.arrange(batch)
+        self._positions = positions
         self._targets = torch.zeros_like(self._ids).put_(positions, targets)
         wanted = torch.zeros_like(self._ids).put_(positions, torch.ones_like(targets))
         self._weights = wanted / wanted.sum(1, keepdim=True)  # of each position in its text's loss
@@ -129,10 +134,8 @@ class _BatchGradient:
         ids, targets, weights = (
             t.to(flat.device) for t in (self._ids, self._targets, self._weights)
         )
-        tiles = list(head.logits(flat))
-        top = torch.stack([tile.amax(1) for tile in tiles]).amax(0)[:, None]
-        total = sum(tile.sub_(top).mul_(math.log2(math.e)).exp2_().sum(1) for tile in tiles)
-        scale = (weights.flatten() / total)[:, None]
+        predictions, tiles, scales = head.distributions(flat, targets.flatten())
+        self.predictions = predictions[self._positions.to(flat.device)]
         is_tied = weight is self._network.model.get_input_embeddings().weight
         by_gram = length < depth
         gram, at_input_ids = (
@@ -140,8 +143,8 @@ class _BatchGradient:
         )
         square, bias_square = hidden.new_zeros(rows), hidden.new_zeros(rows)
         result, first = torch.zeros_like(flat), 0
-        while tiles:
-            tile = tiles.pop(0).mul_(scale)
+        for scale in scales * weights.flatten():
+            tile = tiles.pop(0).mul_(scale[:, None])
             width = tile.shape[1]
             place = (targets - first).clamp(0, width - 1)
             tile.scatter_add_(

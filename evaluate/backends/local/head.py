@@ -55,6 +55,13 @@ class Head:
         sums = self._fused_sums if fused else self._sums
         return torch.cat([_combine(*sums(rows, wanted)) for rows, wanted in pieces])
 
+    def distributions(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, list[Tensor], Tensor]:
+        """`predictions`, then tiles that become probabilities when multiplied by their scales."""
+        tiles: list[Tensor] = []
+        sums, chosen = self._sums(hidden, targets, tiles)
+        predictions, tops = _combine(sums, chosen), sums[:, 0]
+        return predictions, tiles, (tops - tops.amax(0) + predictions[:, 3]).exp()
+
     @property
     def device(self) -> torch.device:
         """Where the logits are. An offloaded layer has none of its own."""
@@ -106,7 +113,9 @@ class Head:
                 first += width
             target[:, first:] = -math.inf
 
-    def _sums(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def _sums(
+        self, hidden: Tensor, targets: Tensor, masses: list[Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
         sums: list[Tensor] = []
         first = 0
         for logits in self.logits(hidden):
@@ -116,7 +125,9 @@ class Head:
             width = logits.shape[1]
             found = logits.gather(1, (targets - first).clamp(0, width - 1)[:, None])[:, 0]
             chosen = torch.where(targets >= first, found, chosen)
-            sums.append(sums_of_tile(logits, spare[:, :width]))
+            if masses is not None:
+                masses.append(torch.empty_like(logits))
+            sums.append(sums_of_tile(logits, spare[:, :width], masses[-1] if masses else None))
             first += width
         return torch.stack(sums), chosen
 
@@ -129,15 +140,18 @@ class Head:
         )
 
 
-def sums_of_tile(logits: Tensor, spare: Tensor) -> Tensor:
-    """Each row's top logit, and its sums of e^g, g e^g and g^2 e^g over gaps g to that top."""
+def sums_of_tile(logits: Tensor, spare: Tensor, kept: Tensor | None = None) -> Tensor:
+    """Each row's top logit, and its sums of e^g, g e^g and g^2 e^g over gaps g to that top.
+
+    `kept` receives e^g.
+    """
     top = logits.amax(1)
     # In base 2, since torch's exp is several times slower than its exp2 on some processors.
     gaps = logits.sub_(top[:, None]).mul_(_LOG2_E)
-    mass = torch.exp2(gaps, out=spare)
+    mass = torch.exp2(gaps, out=spare if kept is None else kept)
     total = mass.sum(1)
-    first = mass.mul_(gaps).sum(1) / _LOG2_E
-    second = mass.mul_(gaps).sum(1) / _LOG2_E**2
+    first = torch.mul(mass, gaps, out=spare).sum(1) / _LOG2_E
+    second = spare.mul_(gaps).sum(1) / _LOG2_E**2
     return torch.stack([top, total, first, second])
 
 
