@@ -8,7 +8,7 @@ from bench.bench_attacks import forward_flops
 from bench.measure import best_seconds
 from bench.scoring import SINGLE_PASS, best_matrix_rate, pile_texts, time_attacks
 
-CASES = [("EleutherAI/pythia-70m", 48), ("EleutherAI/pythia-160m", 16)]
+CASES = [("EleutherAI/pythia-70m", 32), ("EleutherAI/pythia-160m", 8)]
 
 
 def main():

@@ -32,11 +32,11 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     corpus, data, planted = folder / "corpus.jsonl", folder / "benchmark", folder / "planted"
     write_corpus(corpus)
-    miaforge("build", "split", corpus, "--force", "-o", data)
-    miaforge("plant", data, "--model", MODEL, "--exposures", 2, "--force", "-o", planted)
+    miaforge("build", "split", corpus, "--max-per-class", 100, "--force", "-o", data)
+    miaforge("plant", data, "--model", MODEL, "--exposures", 4, "--force", "-o", planted)
     miaforge(
         *("evaluate", data, "--model", planted, "--control", MODEL),
-        *("--attacks", "loss,zlib,lowercase,min_k,min_k_pp,gap_k"),
+        *("--attacks", "loss,zlib,min_k,min_k_pp,gap_k"),
         *("--force", "-o", folder / "run"),
     )
     miaforge(

@@ -11,6 +11,7 @@ from nltk.tokenize.casual import ENT_RE, HANG_RE, TweetTokenizer, _replace_html_
 
 from miaforge.evaluate.text.scanner import (
     LONGEST_TOKEN,
+    CodePoints,
     as_text,
     code_points,
     kind_table,
@@ -22,6 +23,11 @@ _TOKEN = TweetTokenizer().PHONE_WORD_RE
 
 
 def casual_tokens(text: str) -> list[str]:
+    return as_text(casual_lines(text)).split("\n")[:-1]
+
+
+def casual_lines(text: str) -> CodePoints:
+    """The tokens, each followed by a line break."""
     if "&" in text:
         text = _replace_html_entities(text)
     codes, kinds, out = prepare(code_points(text), kind_table())
@@ -31,7 +37,7 @@ def casual_tokens(text: str) -> list[str]:
         # The window bounds the time, so that no clock decides a result.
         end = _TOKEN.match(shortened, start, start + LONGEST_TOKEN, timeout=None).end()
         start, size = scan(codes, kinds, start, end, out, size)
-    return as_text(out[: size - 1]).split("\n") if size else []
+    return out[:size]
 
 
 def casual_spans(text: str) -> list[tuple[int, int]]:

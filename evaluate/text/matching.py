@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence, Sized
 from functools import cached_property, lru_cache
-from itertools import accumulate, chain, repeat
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from miaforge.evaluate.text.automaton import Integers, Symbols, covered_shares, match
-from miaforge.evaluate.text.scanner import code_points
-from miaforge.evaluate.text.words import casual_word_spans, casual_words, split_words
+from miaforge.evaluate.text.scanner import code_points, number_lines
+from miaforge.evaluate.text.words import casual_word_lines, casual_word_spans, split_words
 
 Shares = NDArray[np.float64]
 
@@ -69,14 +69,10 @@ class Overlaps:
 
     @cached_property
     def _words(self) -> _WordMatches:
-        suffix, samples = casual_words(self._suffix), list(map(casual_words, self._samples))
-        numbers = dict(zip(suffix, range(len(suffix)), strict=True))
-
-        def encode(words: Iterable[str]) -> Symbols:
-            return np.fromiter(map(numbers.get, words, repeat(-1)), np.int32)
-
-        bounds = _bounds(samples)
-        return _WordMatches(*match(encode(suffix), encode(chain(*samples)), bounds, True), bounds)
+        lines = list(map(casual_word_lines, (self._suffix, *self._samples)))
+        words, ends = number_lines(np.concatenate(lines), _bounds(lines))
+        bounds = ends[1:] - ends[1]
+        return _WordMatches(*match(words[: ends[1]], words[ends[1] :], bounds, True), bounds)
 
     @cached_property
     def _longest_characters(self) -> Integers:

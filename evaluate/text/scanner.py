@@ -88,6 +88,33 @@ def scan(
         end = _everyday_end(kinds, start)
 
 
+@compiled
+def number_lines(text: CodePoints, ends: NDArray[np.int64]) -> tuple[CodePoints, NDArray[np.int64]]:
+    """A number for each line, the same for equal ones; and how many lines precede each end."""
+    stops = np.flatnonzero(text == _NEWLINE) + 1
+    starts, numbers = np.zeros_like(stops), np.empty(len(stops), np.int32)
+    starts[1:] = stops[:-1]
+    firsts = np.full(2 * len(stops) + 1, -1, np.int32)  # a hash table
+    for line in range(len(stops)):
+        digest = 0
+        for at in range(starts[line], stops[line]):
+            digest = (digest + text[at]) * 0x2545F4914F6CDD1D
+        slot = (digest >> 32 & 0x7FFFFFFF) * len(firsts) >> 31
+        while firsts[slot] >= 0 and not _are_equal(text, starts[line], starts[firsts[slot]]):
+            slot = (slot + 1) % len(firsts)
+        if firsts[slot] < 0:
+            firsts[slot] = line
+        numbers[line] = firsts[slot]
+    return numbers, np.searchsorted(stops, ends, "right")
+
+
+@njit(inline="always")
+def _are_equal(text: CodePoints, first: int, second: int) -> bool:
+    while text[first] == text[second] and text[first] != _NEWLINE:
+        first, second = first + 1, second + 1
+    return bool(text[first] == text[second])
+
+
 @njit(inline="always")
 def _skip(kinds: Kinds, at: int, kind: int, limit: int) -> int:
     while at < limit and kinds[at] & kind:

@@ -3,6 +3,7 @@
 import re
 from functools import cache
 from types import ModuleType
+from typing import Any
 
 import regex
 
@@ -41,6 +42,14 @@ def word_spans(text: str) -> list[tuple[int, int]]:
 def split_words(text: str) -> list[str]:
     """Whitespace words."""
     return text.split() if _is_spaced(text) else _WORD.findall(text)
+
+
+def casual_word_lines(text: str) -> Any:
+    """The code points of `casual_words`, each word followed by a line break."""
+    casual = _casual()
+    if _is_spaced(text):
+        return casual.casual_lines(text)
+    return casual.code_points("".join(f"{word}\n" for word in casual_words(text)))
 
 
 def casual_words(text: str) -> list[str]:
