@@ -56,10 +56,16 @@ class _Handler(BaseHTTPRequestHandler):
                 server.paid.append(body)
                 usage = answer.get("usage") or {}
                 server.tokens += usage.get("prompt_tokens", 0) + usage.get("completion_tokens", 0)
+        self._send(status, answer, *headers)
+
+    def do_GET(self):
+        self._send(200, {"data": [{"id": self.server.weights}]})
+
+    def _send(self, status, answer, headers=None):
         content = (answer if isinstance(answer, str) else json.dumps(answer)).encode()
         self.send_response(status)
         own = {"Content-Type": "application/json", "Content-Length": len(content)}
-        for name, value in {**own, **(headers[0] if headers else {})}.items():
+        for name, value in {**own, **(headers or {})}.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(content)
@@ -76,6 +82,7 @@ class _Server(ThreadingHTTPServer):
         self.respond, self.delay, self.lock = respond, delay, threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests, self.headers, self.paid, self.spans = [], [], [], []
+        self.weights = "first.gguf"
         self.busy = self.most_busy = self.tokens = 0
 
 

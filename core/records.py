@@ -13,6 +13,7 @@ from miaforge.core.errors import InputError, first_line
 from miaforge.core.json_files import json_records
 from miaforge.core.limits import BATCH_BYTES, BATCH_ROWS, MAX_RECORD_BYTES, too_long
 from miaforge.core.sources import DATA_FORMATS, DOCUMENT_FORMATS, JSON_FORMATS, Source
+from miaforge.core.workbooks import workbook_records
 
 
 def read_records(source: Source, known: Collection[str] = USUAL_NAMES) -> Iterator[Record]:
@@ -22,12 +23,16 @@ def read_records(source: Source, known: Collection[str] = USUAL_NAMES) -> Iterat
             yield from json_records(source, known)
         elif source.format in {".csv", ".tsv"}:
             yield from delimited_records(source, known)
+        elif source.format == ".xlsx":
+            yield from workbook_records(source, known)
         elif source.format == ".parquet":
             yield from _parquet(source)
         elif source.format in DOCUMENT_FORMATS:
             yield str(source), {"text": _document(source)}
         else:
-            raise InputError(f"{source}: the name must end in {', '.join(sorted(DATA_FORMATS))}")
+            raise InputError(
+                f"{source}: the name must end in {', '.join(sorted(DATA_FORMATS))} or .xlsx"
+            )
     except UnicodeDecodeError as error:
         raise InputError(f"{source}: not UTF-8 text; save it as UTF-8") from error
 

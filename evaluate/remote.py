@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from miaforge.core.errors import InputError, MiaforgeError
 from miaforge.core.hashing import fingerprint
 from miaforge.evaluate.backends.api.connection import Connection, RejectedError
 from miaforge.evaluate.backends.api.server import Call, Server, echoed_log_probs
-from miaforge.evaluate.cache import Cache
+from miaforge.evaluate.cache import Cache, Owner
 from miaforge.evaluate.checkpoints import Checkpoint, resolve
 from miaforge.evaluate.encoding import Encoder
 from miaforge.evaluate.estimating import EstimatingEncoder
@@ -69,9 +68,9 @@ class RemoteModel(WeightlessModel):
         meter: Meter,
     ) -> None:
         checkpoint = Checkpoint(name, "", fingerprint([connection.url, name]))
-        words = _tokenizer_of(name) if tokenizer is None else resolve(tokenizer)
+        words = _tokenizer_of(name, reading, cache) if tokenizer is None else resolve(tokenizer)
         super().__init__(checkpoint, words, reading, cache, meter)
-        self._url, self._serving = connection.url, serving
+        self._connection, self._url, self._serving = connection, connection.url, serving
         self.reasoning_tokens = serving.reasoning_tokens
         self.server = Server(name, connection, serving)
         self._facts = {"dtype": "the server's"}
@@ -141,8 +140,22 @@ class RemoteModel(WeightlessModel):
     def _fetch_samples(self, questions: Sequence[Any], compute: Any) -> list[bytes]:
         # The tokenizer only sets lengths, so a paid reply outlives a change of it.
         fields = self._serving.extra_fields, self._serving.reasoning_tokens
-        scope = ["samples", self._chat_endpoint or self.reading.chat_format, fields]
+        scope = ["samples", self._chat_endpoint or self.reading.chat_format, fields, self._weights]
         return self._cache.fetch(self.owner, scope, questions, compute)
+
+    def _fetch(self, kind: object, questions: Sequence[Any], compute: Any) -> list[bytes]:
+        return super()._fetch([kind, self._weights], questions, compute)
+
+    @cached_property
+    def _weights(self) -> object:
+        """One port here serves many models over time. A server that is off is the last one seen."""
+        if not self._connection.is_local:
+            return None
+        if (listed := self._connection.listed(self.checkpoint.name)) is not None:
+            self._cache.replace_value(self.owner, "listed", listed)
+        # If it is named by its folder or Hub id, that content counts too.
+        own = self._words if self._words and self._words.name == self.checkpoint.name else None
+        return [self._cache.value(self.owner, "listed", lambda: listed), own and own.identity]
 
     def _write(self, orders: list[Order]) -> Iterator[Drawn | None]:
         calls = []
@@ -178,11 +191,15 @@ class RemoteModel(WeightlessModel):
         return is_same_text and echoed_log_probs(reply, len(ids)) is not None
 
 
-def _tokenizer_of(name: str) -> Checkpoint | None:
+def _tokenizer_of(name: str, reading: Reading, cache: Cache) -> Checkpoint | None:
     """Servers such as vLLM's name a model by its folder or Hub id."""
     if not (re.fullmatch(r"[\w.-]+/[\w.-]+", name) or Path(name, "config.json").is_file()):
         return None
     try:
-        return replace(resolve(name), base=None)
+        found = resolve(name)
+        # One that does not load, say because it has code of its own, must not stop the run.
+        question = ["loads", reading.trust_remote_code]
+        cache.value(Owner(found.identity, name), question, lambda: bool(Encoder(found, reading)))
+        return found
     except MiaforgeError:
         return None

@@ -7,6 +7,7 @@ from miaforge.evaluate.generation.outcomes import Sample, as_reply, judged
 from miaforge.evaluate.generation.prompts import Job, Prompting, Split, split
 from miaforge.evaluate.model import Model
 from miaforge.evaluate.requests import (
+    GREEDY,
     Continuations,
     Regenerated,
     Replies,
@@ -30,12 +31,12 @@ class Sampler:
         return self.model.is_chat(self._prompting.prompt_style)
 
     def job(self, request: Continuations | Replies) -> tuple[Job, Split]:
+        decoding = request.decoding if request.decoding.temperature else GREEDY
         if isinstance(request, Replies):
-            job = Job(request.message, self._is_chat, request.max_tokens, request.decoding)
-            return job, Split("", "")
+            return Job(request.message, self._is_chat, request.max_tokens, decoding), Split("", "")
         parts = self._split(request)
         prompt, is_turn = self._prompting.prompt(request.passage, parts.prefix, self._is_chat)
-        return Job(prompt, is_turn, request.max_tokens or parts.rest, request.decoding), parts
+        return Job(prompt, is_turn, request.max_tokens or parts.rest, decoding), parts
 
     def replies(self, requests: Sequence[Replies]) -> list[Any]:
         jobs = [self.job(request)[0] for request in requests]

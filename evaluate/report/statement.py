@@ -90,7 +90,7 @@ def attack_statement(targets: Family, controls: Family, where: Where) -> Stateme
         )
         return Statement("untested", "Too few scored rows to tell", [need], cautions)
     best = max(tested, key=lambda one: one.auroc.value)
-    sentences = [f"The highest AUROC is that of {_figure(best, where)}, where 0.5 is chance."]
+    sentences = [f"The best result is {_figure(best, where)}, where 0.5 is chance."]
     if best.standing == "chance":
         tries = f"as the best of {_tries(targets)}" if len(tested) > 1 else "with so many rows"
         sentences.append(f"That is within what luck gives {tries}.")

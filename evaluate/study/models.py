@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
-from urllib.parse import urlsplit
 
 from miaforge.core.errors import InputError
 from miaforge.evaluate.backends.api.connection import Connection
@@ -17,8 +16,6 @@ from miaforge.evaluate.meter import Meter
 from miaforge.evaluate.model import Model
 from miaforge.evaluate.settings import Compute, Reading, Serving
 from miaforge.evaluate.study.design import ModelDesign, Places
-
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -71,10 +68,11 @@ class Resolver:
 
     def _server(self, stated: str | None) -> tuple[str, str | None]:
         """A stranger's file must not send this machine's files, or a key, where it likes."""
-        url, home = Connection(stated, None).url, os.environ.get("OPENAI_BASE_URL")
+        connection, home = Connection(stated, None), os.environ.get("OPENAI_BASE_URL")
+        url = connection.url
         if self._servers is None or url in self._servers:
             return url, (self._servers or {}).get(url)
-        if urlsplit(url).hostname in _THIS_MACHINE or (home and url == Connection(home, None).url):
+        if connection.is_local or (home and url == Connection(home, None).url):
             return url, None
         raise InputError(f"the study would send texts to {url}; allow it with --server {url}")
 

@@ -1,4 +1,4 @@
-"""Every later release must open this folder whole. Never write the fixture again."""
+"""Every later release must open these folders whole. Never write the fixtures again."""
 
 import json
 import shutil
@@ -36,6 +36,20 @@ def test_miaforge_opens_all_of_it(tmp_path):
     assert "| loss | 30 | 0.404 (" in miaforge.write_card(copy).read_text()
     assert read_results(copy) == read_results(FIXTURE) and miaforge.diff(FIXTURE, copy) == {}
     assert not list(copy.glob("README.*.md"))
+
+
+def test_a_run_opens_whole(tmp_path):
+    run = miaforge.load_run(FIXTURE.with_name("run-v1"))
+    assert len(run.scores) == 180 and run.scores["score"][0] == pytest.approx(-8.0017117)
+    assert run.metrics["attack"].tolist() == ["loss", "min_k[k=0.5]", "lcs_char"] * 2
+    assert run.metrics["auroc"][0] == pytest.approx(0.404444, abs=1e-6)
+    page = miaforge.report([run], tmp_path / "report.html").read_text()
+    assert "No evidence of a membership signal" in page and "<mark" in page
+    again = miaforge.run_attacks(FIXTURE, None, tmp_path / "run", generations=run, report=False)
+    scores = [one.scores.query("attack == 'lcs_char'")["score"].tolist() for one in (run, again)]
+    assert scores[0] == scores[1]
+    card = miaforge.write_card(shutil.copytree(FIXTURE, tmp_path / "copy"), runs=[run])
+    assert "lcs_char" in card.read_text()
 
 
 def test_datasets_opens_it(hub):  # noqa: F811

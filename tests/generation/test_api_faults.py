@@ -106,6 +106,24 @@ def test_more_samples_and_other_attacks_reuse_what_was_paid_for(api):
     assert len(server.requests) == 20 and "0 new requests" in again.out
 
 
+def test_a_served_model_whose_tokenizer_does_not_load_is_measured_by_estimate(api, tmp_path):
+    (tmp_path / "odd").mkdir()
+    (tmp_path / "odd/config.json").write_text('{"model_type": "yet-to-come"}')
+    server = api(texts=TEXTS[:2])
+    server.command[3] = tmp_path / "odd"
+    assert "4 bytes" in server.run().out
+
+
+def test_other_weights_on_the_same_port_are_asked_afresh(api):
+    server = api(texts=TEXTS[:2])
+    for weights, requests in [("first.gguf", 2), ("second.gguf", 4), ("first.gguf", 4)]:
+        server.weights = weights
+        assert server.run().status == 0 and len(server.requests) == requests
+    server.shutdown()
+    server.server_close()
+    assert server.run().status == 0
+
+
 def test_refusals_filters_and_reasoning_are_missing_and_not_zero(api):
     hidden = {"completion_tokens": 30, "completion_tokens_details": {"reasoning_tokens": 30}}
     faults = {

@@ -38,6 +38,12 @@ def test_attacks_share_one_pool_that_grows_on_demand(tiny_model, score, drawn, t
     assert pools(extended) == pools(score(TEXTS, tiny_model(), "coverage", samples=5))
 
 
+def test_greedy_text_is_shared_whatever_the_other_settings(tiny_model, score, drawn):
+    run = score(TEXTS, tiny_model(), "lcs_char,lcs_char[top_k=5]", settings="*.temperature=0")
+    first, second = by_attack(run).values()
+    assert first == second and [len(one.indexes) for one in drawn] == [1] * 6
+
+
 def test_a_rows_samples_depend_on_the_seed_and_on_no_other_row(tiny_model, score):
     whole = pools(score(TEXTS, tiny_model(), "coverage", samples=3))
     assert pools(score(TEXTS[:1:-1], tiny_model(), "lcs_char", samples=3)).items() < whole.items()

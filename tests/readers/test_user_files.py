@@ -179,7 +179,8 @@ def test_a_readme_beside_tables_is_no_row(tmp_path):
         ("a.jsonl", '{"text": 7, "label": 1}', "a.jsonl:1: the text is 7, not a string"),
         ("a.parquet", parquet()[:-9], "not a whole Parquet file"),
         ("a.txt", "text\tlabel\n", "name it .tsv"),
-        ("a.xlsx", "", "the name must end in"),
+        ("a.ods", "", "the name must end in"),
+        ("a.xlsx", "", "not an Excel workbook"),
     ],
 )
 def test_a_refusal_names_the_row_or_the_candidates(tmp_path, name, content, cause):

@@ -88,6 +88,25 @@ class Connection:
             raise MiaforgeError(f"{self.url}{path} gave no choices, but {self._shown(reply)}")
         return dict(reply)
 
+    @property
+    def is_local(self) -> bool:
+        return urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1")
+
+    def listed(self, model: str) -> list[Any] | None:
+        """What the server says of the weights behind a name; None if it does not say."""
+        import openai
+
+        try:
+            client = self.client.with_options(max_retries=0, timeout=10)
+            entries = client.get("/models", cast_to=object)["data"]
+            # llama.cpp serves its one model under any name.
+            own = [one for one in entries if len(entries) == 1 or one["id"] == model]
+            return [
+                [one["id"], one.get("root"), (one.get("meta") or {}).get("size")] for one in own
+            ]
+        except (openai.APIError, ValueError, LookupError, TypeError):
+            return None
+
     def _status_error(self, status: int, body: Any, path: str) -> MiaforgeError:
         if isinstance(body, dict) and body.get("message"):
             details = ", ".join(str(body[key]) for key in ("param", "code") if body.get(key))
