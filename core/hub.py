@@ -69,8 +69,11 @@ def download_if_present(
         except errors.RemoteEntryNotFoundError:
             return None
         except errors.LocalEntryNotFoundError as error:
-            # Mirrors and restricted tokens answer 403, which the client reports as an outage.
-            if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 403:
+            # The client reports a mirror's plain 404, and any 403, as an outage.
+            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+            if status == 404:
+                return None
+            if status != 403:
                 raise
             raise InputError(
                 f"unknown {kind} {repo!r}: not a local folder, and the Hub refuses it (HTTP 403)"

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 from xxhash import xxh3_128
 
-from miaforge.core.errors import InputError
+from miaforge.core.errors import InputError, MiaforgeError
 from miaforge.core.hashing import fingerprint
 from miaforge.core.options import PathLike
 from miaforge.core.output import read_marker
@@ -52,7 +53,12 @@ class Checkpoint:
     def file(self, name: str) -> Path | None:
         """One of the checkpoint's small files, if it has it."""
         if self.on_hub:
-            return _hub_file(self.location, self.revision, name)
+            from huggingface_hub import is_offline_mode
+
+            # Offline, a snapshot that has been loaded before is whole.
+            with suppress(MiaforgeError) if is_offline_mode() else nullcontext():
+                return _hub_file(self.location, self.revision, name)
+            return None
         path = Path(self.location, name)
         return path if self.location and path.is_file() else None
 

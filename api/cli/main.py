@@ -1,6 +1,7 @@
 """The entry point: runs a command, and turns any failure into one line and an exit status."""
 
 import gc
+import sqlite3
 import sys
 from typing import Annotated
 
@@ -58,6 +59,8 @@ def run(arguments: list[str]) -> int:
             raise
         if isinstance(error, MiaforgeError | OSError):
             message = " ".join(str(error).splitlines())
+        elif isinstance(error, sqlite3.OperationalError):
+            message = f"cannot write a working file beside the output: {error}; is the disk full?"
         else:
             message = f"{type(error).__name__}: {first_line(error)} (--debug shows the traceback)"
         print(f"error: {message}", file=sys.stderr)

@@ -90,6 +90,13 @@ def test_chat_models_are_told_from_base_models_that_carry_a_template():
     assert chat.is_chat and not base.is_chat
 
 
+@pytest.mark.parametrize("offline", [False, True])
+def test_a_hub_model_needs_no_generation_settings(monkeypatch, offline):
+    encoder = Encoder(resolve("EleutherAI/pythia-70m"), Reading())
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", offline)
+    assert encoder.stops == (0,)
+
+
 def test_examples_mark_what_the_report_says_they_mark(tiny_model, score):
     run = score(TEXTS, tiny_model(), "loss,lcs_char", samples=2)
     examples = pd.read_json(run.path / "examples.json")
