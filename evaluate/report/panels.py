@@ -75,9 +75,10 @@ class Plots:
 
 def rankings(results: Sequence[Result]) -> list[list[Result]]:
     """By model and subset with the means first, and best attack first within each."""
-    grouped: dict[tuple[int, str | None, str], list[Result]] = defaultdict(list)
+    grouped: dict[object, list[Result]] = defaultdict(list)
     for one in sorted(results, key=lambda one: one.subset is not None):
-        grouped[one.run, one.subset, one.model].append(one)
+        # Means over other subsets, as of an ablation, do not rank against the rest.
+        grouped[one.run, one.subset, one.subsets, one.model].append(one)
     return [sorted(own, key=lambda one: -strength(one)[-1]) for own in grouped.values()]
 
 
