@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -171,8 +171,11 @@ class Cache:
             self._discard()
 
     def _discard(self) -> None:
-        notify(f"The cache {self.path} was damaged; its answers will be computed again.")
-        self.path.unlink(missing_ok=True)
+        # It may hold replies that were paid for, which `sqlite3 .recover` can bring back.
+        kept = self.path.with_suffix(f".damaged-{time.time_ns()}")
+        notify(f"The cache was damaged, and is kept as {kept}; answers will be computed again.")
+        with suppress(FileNotFoundError):  # another process found it first
+            self.path.rename(kept)
 
 
 def _is_damage(error: sqlite3.DatabaseError) -> bool:

@@ -136,9 +136,8 @@ class Lineup:
         if model is None or not url:
             return None if model is None else self._local(model, compute)
         connection = Connection(url, variable, "--paraphraser-")
-        serving = Serving(
-            concurrency=self.serving.concurrency, max_refused=self.serving.max_refused
-        )
+        # Fields and prices are the target's server's own.
+        serving = replace(self.serving, request_fields=None, input_price=None, output_price=None)
         return self._remote(model, None, connection, serving)
 
 

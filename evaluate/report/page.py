@@ -2,22 +2,16 @@
 
 import hashlib
 from base64 import b64encode
-from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from miaforge.core.output import atomic_file
-from miaforge.core.runs import Run
 from miaforge.evaluate.report import examples, panels, tables, text
 from miaforge.evaluate.report.contents import Contents
 
 _OPENING = '<!doctype html>\n<html lang="en" data-generator="miaforge report">'
-
-
-def write_report(runs: Sequence[Run], file: Path) -> None:
-    write_page(Contents(runs), file)
 
 
 def write_page(contents: Contents, file: Path) -> None:

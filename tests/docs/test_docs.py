@@ -74,8 +74,7 @@ def make_stand_ins(folder, hub, model):  # noqa: F811
     pq.write_table(table.rename_columns(["input", "label"]), wikimia := io.BytesIO())
     files = {f"data/WikiMIA_length{n}-0.parquet": wikimia.getvalue() for n in (32, 64, 128, 256)}
     hub.add("swj0419/WikiMIA", files)
-    (folder / "wikimia-64.jsonl").write_bytes((folder / "wikimia24-64.jsonl").read_bytes())
-    miaforge.import_benchmark("wikimia", folder / "wikimia", from_files=folder / "wikimia-64.jsonl")
+    assert hub.run("import", "wikimia", "-o", folder / "wikimia").status == 0
 
 
 def test_every_example_runs(hub, tiny_model, tmp_path):  # noqa: F811

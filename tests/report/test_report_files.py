@@ -20,7 +20,7 @@ from bench.synthetic_runs import write_synthetic_run
 from miaforge.evaluate.report.contents import Contents
 from miaforge.evaluate.report.examples import marked
 from miaforge.evaluate.report.figures import roc_points
-from miaforge.evaluate.report.page import write_report
+from miaforge.evaluate.report.page import write_page
 from miaforge.evaluate.report.reading import Sample
 from miaforge.evaluate.report.results import Estimate
 from miaforge.evaluate.report.tables import Table
@@ -60,7 +60,7 @@ def test_the_command_writes_the_same_bytes_in_any_process_and_needs_no_model_lib
 def test_a_run_that_is_still_being_written_gets_its_page(run, tmp_path):
     (run.path / "run.json").unlink()
     info = {key: value for key, value in run.info.items() if key != "files"}
-    write_report([miaforge.Run(run.path, info)], run.path / "report.html")
+    write_page(Contents([miaforge.Run(run.path, info)]), run.path / "report.html")
     text = (run.path / "report.html").read_text(encoding="utf-8")
     assert "find a membership signal" in text and str(tmp_path) not in text
 

@@ -126,7 +126,7 @@ class Connection:
 
     def _shown(self, value: object) -> str:
         text = str(value).replace(self._key, "[key]") if self._key else str(value)
-        return " ".join("".join(filter(str.isprintable, text[:400])).split())
+        return "".join(filter(str.isprintable, " ".join(text[:400].split())))
 
 
 def _checked(url: str, flag: str) -> str:

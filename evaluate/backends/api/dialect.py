@@ -50,10 +50,10 @@ class Dialect:
         spare = _dispensable(sent)
         if "max_tokens" in named and "max_completion_tokens" in error.said and "messages" in sent:
             self.length_field = "max_completion_tokens"
-        elif "n" in sent and _CHOICES.search(error.said):
-            self.max_choices = min(self.max_choices, sent["n"] // 2)
         elif named & spare:
             self.left_out = self.left_out | (named & spare)
+        elif "n" in sent and _CHOICES.search(error.said):
+            self.max_choices = min(self.max_choices, sent["n"] // 2)
         elif needed := sorted(named & set(Decoding._fields)):
             setting = f"*.{needed[0]}={_NEUTRAL[needed[0]]}"
             raise InputError(f"{error}; to sample without it, pass --set '{setting}'")
