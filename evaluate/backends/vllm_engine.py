@@ -90,7 +90,15 @@ class Engine:
         }
         if not placement.gpus:
             cache_bytes = _cpu_cache_bytes(loader.config.get_text_config(), limit)
-            return {**options, "enforce_eager": True, "kv_cache_memory_bytes": cache_bytes}
+            return {
+                **options,
+                "enforce_eager": True,
+                "kv_cache_memory_bytes": cache_bytes,
+                # The CPU engine dies if a seeded request's prompt is split between two steps.
+                "enable_chunked_prefill": False,
+                "max_model_len": min(limit, _LONG_CONTEXT),
+                "max_num_batched_tokens": max(batch_tokens, min(limit, _LONG_CONTEXT)),
+            }
         _show_only(placement.gpus)
         return {
             **options,

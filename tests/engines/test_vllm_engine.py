@@ -70,6 +70,12 @@ def test_greedy_text_equals_transformers(engines):
 
 
 @needs_vllm
+def test_more_prompt_tokens_than_one_step_takes(engines):
+    draws = [Draw(ids[:47], 2, Decoding(top_p=0.95), 0, range(50), ()) for ids in engines.texts[:2]]
+    assert [len(ids) for ids in samples(engines.vllm, *draws)] == [2] * 100
+
+
+@needs_vllm
 def test_samples_are_seeded_extended_and_stopped(engines):
     draw = Draw(engines.texts[0][:20], 8, Decoding(top_p=0.95), 40, range(6), ())
     abandoned = engines.vllm.sample([replace(draw, max_tokens=n) for n in (1, 50)])
