@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from miaforge.core.errors import InputError, first_line
+from miaforge.core.errors import InputError, cause_of
 from miaforge.core.options import PathLike, Paths
 from miaforge.core.output import Output
 from miaforge.core.runs import RUN_FILE, Run, load_run
@@ -44,8 +44,9 @@ def report(
         raise
     except (*_MALFORMED, pa.ArrowException) as error:
         names = " or ".join(str(run.path) for run in opened)
-        cause = f"{type(error).__name__}: {first_line(error)}"
-        raise InputError(f"{names}: a file is not as miaforge writes it ({cause})") from error
+        raise InputError(
+            f"{names}: a file is not as miaforge writes it ({cause_of(error)})"
+        ) from error
     return file
 
 

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from typing import Any, TypeVar
 
-from miaforge.core.errors import InputError, MiaforgeError, first_line
+from miaforge.core.errors import InputError, MiaforgeError, cause_of, first_line
 
 Task = TypeVar("Task", bound=Callable[[], Any])
 _POLL_SECONDS = 0.5  # for workers that join or leave
@@ -170,10 +170,3 @@ def _on_worker(expected: str, task: bytes) -> Any:
     # Not every exception survives pickling.
     kind = InputError if isinstance(result, InputError) else MiaforgeError
     return kind(cause_of(result))
-
-
-def cause_of(error: BaseException) -> str:
-    """One line. Errors that were not written for the user keep their type."""
-    if isinstance(error, MiaforgeError):
-        return " ".join(str(error).splitlines())
-    return f"{type(error).__name__}: {first_line(error)}"

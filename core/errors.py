@@ -35,3 +35,10 @@ def printable(text: str) -> str:
 
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def cause_of(error: BaseException) -> str:
+    """One line. Errors that were not written for the user keep their type."""
+    if isinstance(error, MiaforgeError):
+        return " ".join(str(error).splitlines())
+    return f"{type(error).__name__}: {first_line(error)}"

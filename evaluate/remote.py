@@ -70,7 +70,7 @@ class RemoteModel(WeightlessModel):
         checkpoint = Checkpoint(name, "", fingerprint([connection.url, name]))
         words = _tokenizer_of(name, reading, cache) if tokenizer is None else resolve(tokenizer)
         super().__init__(checkpoint, words, reading, cache, meter)
-        self._connection, self._url, self._serving = connection, connection.url, serving
+        self._connection, self._serving = connection, serving
         self.reasoning_tokens = serving.reasoning_tokens
         self.server = Server(name, connection, serving)
         self._facts = {"dtype": "the server's"}
@@ -90,7 +90,7 @@ class RemoteModel(WeightlessModel):
         cost = self._serving.price(usage["prompt_tokens"], usage["completion_tokens"])
         return {
             **super().describe(),
-            "base_url": self._url,
+            "base_url": self._connection.url,
             "served_as": sorted(filter(None, self.server.served)),
             "fields_left_out": sorted(self.server.dialect.left_out),
             "usage": {**spent, "cost": cost},
@@ -110,7 +110,8 @@ class RemoteModel(WeightlessModel):
         if self._words is None:
             return f"{access}: a server that echoes them, and the model's --tokenizer"
         if ask and not self._probed("echo", self._echoes):
-            return f"{access}, and {self._url} does not echo them for this tokenizer's ids"
+            url = self._connection.url
+            return f"{access}, and {url} does not echo them for this tokenizer's ids"
         return None
 
     def ignores_top_k(self, style: str) -> bool:

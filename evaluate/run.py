@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from miaforge.core.console import notify, progress
-from miaforge.core.errors import first_line
+from miaforge.core.errors import cause_of
 from miaforge.core.options import PathLike
 from miaforge.core.output import Output
 from miaforge.core.runs import (
@@ -95,8 +95,7 @@ def finish_run(folder: Output, fields: Mapping[str, Any], report: bool = True) -
         if report:
             info["statement"] = _draw_report(folder.staging, info)
     except Exception as error:
-        cause = f"{type(error).__name__}: {first_line(error)}"
-        notify(f"The scores are saved, but the report could not be drawn ({cause}).")
+        notify(f"The scores are saved, but the report could not be drawn ({cause_of(error)}).")
     finally:
         folder.commit(info)
 

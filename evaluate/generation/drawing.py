@@ -23,6 +23,7 @@ class Order(NamedTuple):
     indexes: Sequence[int]
 
 
+Pools = dict[Job, list[Sample]]
 Drawn = tuple[Job, int, Sample]
 # It yields SAVE_NOW after samples that must not be lost.
 Writer = Callable[[list[Order]], Iterator[Drawn | None]]
@@ -30,16 +31,15 @@ Question = tuple[str, int]
 Fetch = Callable[[list[Question], Callable[[list[Question]], Answers]], list[bytes]]
 
 
-def draw(
-    counts: Mapping[Job, int], seed: int, fetch: Fetch, write: Writer
-) -> dict[Job, list[Sample]]:
+def draw(counts: Mapping[Job, int], seed: int, fetch: Fetch, write: Writer) -> Pools:
     jobs = {_digest(seed, job): job for job in counts}
 
     def compute(missing: list[Question]) -> Answers:
-        places: dict[Job, dict[int, int]] = defaultdict(dict)
+        by_key: dict[str, dict[int, int]] = defaultdict(dict)
         for place, (key, index) in enumerate(missing):
-            places[jobs[key]][index] = place
-        orders = [Order(job, _seed(seed, job), list(own)) for job, own in places.items()]
+            by_key[key][index] = place
+        places = {jobs[key]: own for key, own in by_key.items()}
+        orders = [Order(jobs[key], int(key, 16) % _SEEDS, list(own)) for key, own in by_key.items()]
         for drawn in write(orders):
             if drawn is None:
                 yield SAVE_NOW
@@ -82,7 +82,3 @@ def _digest(seed: int, job: Job) -> str:
     # 1 and 1.0 are one setting, and a greedy text depends on no seed.
     settings = [seed, float(temperature), float(top_p), top_k] if temperature else []
     return xxh3_128_hexdigest(orjson.dumps([*job[:3], settings]))
-
-
-def _seed(seed: int, job: Job) -> int:
-    return int(_digest(seed, job), 16) % _SEEDS

@@ -69,9 +69,12 @@ class Generations:
         return max((len(one.samples) for one in entries), default=0)
 
     def _records(self, file: PathLike) -> Any:
+        names, found = None, {}
         for source in find_sources(file):
             for place, record in read_records(source, set(map(column_key, _COLUMNS))):
-                found = {name: find_column(tuple(record), place, name, None) for name in _COLUMNS}
+                if tuple(record) != names:
+                    names = tuple(record)
+                    found = {name: find_column(names, place, name, None) for name in _COLUMNS}
                 for name in ("id", "generations"):
                     if found[name] is None:
                         raise InputError(f"{place}: no {name!r} column")

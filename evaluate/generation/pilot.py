@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from itertools import islice
 
 from miaforge.core.errors import MiaforgeError
+from miaforge.evaluate.generation.drawing import Pools
 from miaforge.evaluate.generation.outcomes import OK, Sample, judged
 from miaforge.evaluate.generation.prompts import Job
 from miaforge.evaluate.requests import Decoding
@@ -17,7 +18,6 @@ _REMEDIES = {
     "too long": "lower --max-tokens",
     "empty": "try another --prompt-style or --template",
 }
-Pools = dict[Job, list[Sample]]
 Draw = Callable[[Mapping[Job, int]], Pools]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from miaforge.evaluate.generation.drawing import Pools
 from miaforge.evaluate.generation.outcomes import Sample, as_reply, judged
 from miaforge.evaluate.generation.prompts import Job, Prompting, Split, split
 from miaforge.evaluate.model import Model
@@ -14,8 +15,6 @@ from miaforge.evaluate.requests import (
     UnscorableError,
     usable,
 )
-
-Pools = dict[Job, list[Sample]]
 
 
 class Sampler:
@@ -48,13 +47,15 @@ class Sampler:
         return [list(map(as_reply, pools[job][: request.count])) for job, request in pairs]
 
     def continuations(self, requests: Sequence[Continuations]) -> list[Any]:
-        # Smaller counts come first, so that the largest of each pool stays.
-        largest = {one.with_count(0): one for one in requests}
-        largest.update({one.with_count(0): one for one in sorted(requests, key=_count)})
+        keys = [request.with_count(0) for request in requests]
+        largest: dict[Continuations, Continuations] = {}
+        for key, request in zip(keys, requests, strict=True):
+            if key not in largest or request.count > largest[key].count:
+                largest[key] = request
         pools = self._continue(list(largest.values()))
         answers: list[Any] = []
-        for request in requests:
-            pool = pools[largest[request.with_count(0)]]
+        for key, request in zip(keys, requests, strict=True):
+            pool = pools[largest[key]]
             try:
                 if isinstance(pool, UnscorableError):
                     raise pool
@@ -108,7 +109,3 @@ def wanted_counts(
     for job, request in zip(jobs, requests, strict=True):
         counts[job] = max(counts.get(job, 0), request.count if job.decoding.temperature else 1)
     return counts
-
-
-def _count(request: Continuations) -> int:
-    return request.count

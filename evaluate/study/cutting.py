@@ -6,8 +6,8 @@ from dataclasses import astuple
 import numpy as np
 from numpy.typing import NDArray
 
-from miaforge.core.cluster import cause_of
 from miaforge.core.console import progress
+from miaforge.core.errors import cause_of
 from miaforge.evaluate.frequencies import opening
 from miaforge.evaluate.planner import runs
 from miaforge.evaluate.session import fit_passages

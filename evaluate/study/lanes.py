@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from miaforge.core.benchmark import DEFAULT_SUBSET
-from miaforge.core.cluster import cause_of
 from miaforge.core.console import notify
-from miaforge.core.errors import InputError
+from miaforge.core.errors import InputError, cause_of
 from miaforge.core.hashing import fingerprint
 from miaforge.core.published import find_benchmark
 from miaforge.core.sources import find_sources

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from miaforge.core.cluster import cause_of
 from miaforge.core.console import progress
+from miaforge.core.errors import cause_of
 from miaforge.core.hashing import digests
 from miaforge.evaluate.placeholders import count_tokens
 from miaforge.evaluate.study.cutting import Cutter, Mask, Wanted, phases, tokenizing

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from miaforge.core.cluster import Workers, cause_of
+from miaforge.core.cluster import Workers
 from miaforge.core.console import notify, progress
+from miaforge.core.errors import cause_of
 from miaforge.evaluate.data import Subset
 from miaforge.evaluate.planner import Scores
 from miaforge.evaluate.scoring import Scored

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from miaforge.core.cluster import cause_of
+from miaforge.core.errors import cause_of
 from miaforge.evaluate.analyses.measuring import MeasureSettings, measure
 from miaforge.evaluate.cache import Cache
 from miaforge.evaluate.data import Subset

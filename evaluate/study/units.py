@@ -8,8 +8,7 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
-from miaforge.core.cluster import cause_of
-from miaforge.core.errors import InputError
+from miaforge.core.errors import InputError, cause_of
 from miaforge.evaluate.answers import Answerer
 from miaforge.evaluate.attacks.base import Attack, Steps
 from miaforge.evaluate.data import Data, Subset

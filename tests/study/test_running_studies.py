@@ -101,6 +101,10 @@ def test_no_beginning_is_computed_twice_however_small_the_units(
     assert sampled.tokens_before == pytest.approx(planned.tokens_before, rel=0.2)
 
 
+def with_fragile_attack(file, folder):
+    return "study", file, "--attack-code", fragile(folder), "--no-cache", "-o", folder / "r"
+
+
 def test_failures_are_reported_and_a_rerun_does_only_the_rest(tmp_path, tiny_model, cli, loads):
     cut_rows(tmp_path / "rows.jsonl", 12)
     broken = shutil.copytree(tiny_model(), tmp_path / "broken")
@@ -108,15 +112,7 @@ def test_failures_are_reported_and_a_rerun_does_only_the_rest(tmp_path, tiny_mod
     shutil.copytree(tiny_model(), tmp_path / "good")
     keys = {"benchmarks": "rows.jsonl", "models": ["broken", "./absent", "good"]}
     file = write_study(tmp_path, attacks=["loss", "fragile", "recall"], unit_characters=300, **keys)
-    command = (
-        "study",
-        file,
-        "--attack-code",
-        fragile(tmp_path),
-        "--no-cache",
-        "-o",
-        tmp_path / "r",
-    )
+    command = with_fragile_attack(file, tmp_path)
     (tmp_path / "raise").touch()
     outcome, run = cli(*command), miaforge.load_run(tmp_path / "r")
     errors = {(one["model"], one["attack"]): one["error"] for one in run.info["study"]["failed"]}
@@ -151,15 +147,7 @@ def test_a_killed_study_resumes_without_a_cache(tmp_path, tiny_model, cli):
     cut_rows(tmp_path / "rows.jsonl", 12)
     keys = {"models": tiny_model(), "attacks": "fragile", "unit_characters": 1}
     file = write_study(tmp_path, benchmarks="rows.jsonl", **keys)
-    command = (
-        "study",
-        file,
-        "--attack-code",
-        fragile(tmp_path),
-        "--no-cache",
-        "-o",
-        tmp_path / "r",
-    )
+    command = with_fragile_attack(file, tmp_path)
     (tmp_path / "kill").touch()
     assert subprocess.run([sys.executable, "-m", "miaforge", *command]).returncode == -9
     assert cli(*command).status == 0

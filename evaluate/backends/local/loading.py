@@ -1,6 +1,7 @@
 """Putting a checkpoint's weights on the devices that can hold them."""
 
 import gc
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -55,10 +56,14 @@ class Loader:
     def stored_dtype(self) -> str:
         return str(self.config.dtype or torch.float32).removeprefix("torch.")
 
-    def _size(self, dtype: torch.dtype) -> int:
+    @cached_property
+    def parameters(self) -> int:
         with loading(self.checkpoint), torch.device("meta"):
             empty = AutoModelForCausalLM.from_config(self.config, trust_remote_code=self._trust)
-        return int(empty.num_parameters() * dtype.itemsize)
+        return int(empty.num_parameters())
+
+    def _size(self, dtype: torch.dtype) -> int:
+        return self.parameters * dtype.itemsize
 
     def fits(self, dtype: torch.dtype) -> bool:
         """By all memory and not the free part, so that precision never depends on other jobs."""

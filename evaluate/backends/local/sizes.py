@@ -3,28 +3,21 @@
 import time
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
 
 from miaforge.core.errors import InputError
-from miaforge.evaluate.backends.local.loading import choose_devices
+from miaforge.evaluate.backends.local.loading import Loader, choose_devices
 from miaforge.evaluate.backends.local.products import choose_product
 from miaforge.evaluate.checkpoints import Checkpoint
-from miaforge.evaluate.encoding import loading
 
 
 def count_parameters(checkpoint: Checkpoint, trust_remote_code: bool) -> int | None:
     """Of an adapter, its base's. None if transformers cannot build the architecture."""
-    model, weights = checkpoint.model, checkpoint.base or checkpoint
-    trust = {"trust_remote_code": trust_remote_code}
-    if model is None:
-        try:
-            with loading(checkpoint):
-                config = AutoConfig.from_pretrained(weights.location, **weights.pinned, **trust)
-                with torch.device("meta"):
-                    model = AutoModelForCausalLM.from_config(config, **trust)
-        except (InputError, ImportError):
-            return None
-    return sum(parameter.numel() for parameter in model.parameters())
+    if checkpoint.model is not None:
+        return sum(parameter.numel() for parameter in checkpoint.model.parameters())
+    try:
+        return Loader(checkpoint, "cpu", trust_remote_code).parameters
+    except (InputError, ImportError):
+        return None
 
 
 def matrix_rate(requested: str) -> tuple[str, float]:
