@@ -10,24 +10,46 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from miaforge.evaluate.backends.local.long_attention import attend_by_head, suits_onednn
+
 _NAME = "centred"
 
 
 def _attend(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    **options: Any,
 ) -> Any:
     key = key - key[:, :, :1].detach()
+    if suits_onednn(query, key) and _is_usual(module, attention_mask, options):
+        scaling = options.get("scaling") or query.shape[3] ** -0.5
+        visible = None if attention_mask is None else attention_mask[0, 0]
+        return attend_by_head(query * scaling, key, value, visible), None
     groups = query.shape[1] // key.shape[1]
     if key.is_cuda and groups > 1:
         # For grouped heads in float32, CUDA would hold every attention weight in memory.
         key, value = repeat_kv(key, groups), repeat_kv(value, groups)
         module = SimpleNamespace(is_causal=getattr(module, "is_causal", True))
-    return sdpa_attention_forward(module, query, key, value, *rest, **options)
+    return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+
+
+def _is_usual(module: Any, mask: Tensor | None, options: dict[str, Any]) -> bool:
+    """Whether this is plain causal attention, under one mask for all texts and heads."""
+    if options.get("dropout") or options.get("position_bias") is not None:
+        return False
+    if mask is None:
+        is_causal = options.get("is_causal")
+        return bool(getattr(module, "is_causal", True) if is_causal is None else is_causal)
+    return mask.dtype == torch.bool and mask.equal(mask[:1, :1].expand_as(mask))
 
 
 AttentionInterface.register(_NAME, _attend)

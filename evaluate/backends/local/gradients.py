@@ -21,7 +21,7 @@ from miaforge.evaluate.backends.local.head import hidden_states
 from miaforge.evaluate.backends.local.network import Network
 from miaforge.evaluate.backends.local.offloading import is_offloaded
 from miaforge.evaluate.backends.local.products import (
-    fastest_cpu_product,
+    is_for_onednn,
     linear_layers,
     onednn_product,
 )
@@ -169,7 +169,7 @@ class _BatchGradient:
 
 def _gram(values: Tensor) -> Tensor:
     """Each text's products of its rows. torch's batched product never uses oneDNN."""
-    if values.is_cpu and values.dtype == torch.float32 and fastest_cpu_product() is onednn_product:
+    if is_for_onednn(values):
         return torch.stack([onednn_product(rows, rows, None) for rows in values])
     return values @ values.mT
 

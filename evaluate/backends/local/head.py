@@ -16,13 +16,13 @@ from miaforge.evaluate.backends.local.products import (
     has_tensor_cores,
     torch_product,
 )
+from miaforge.evaluate.backends.local.tile_sums import sums_of_tile
 
-_CPU_TILE = (1024, 1024)  # rows and vocabulary entries; the tile and two copies stay in cache
+_CPU_TILE = (1024, 1024)  # rows and vocabulary entries; the tile and a copy stay in cache
 _PACKED_TILE = (2048, 2048)  # the fastest where the weight needs no copying
 _GPU_TILE = (2048, 16384)
 _FUSED_ROWS = 16384
 _WHOLE_ROW_LOGITS = {"cpu": 1 << 24, "cuda": 1 << 27}
-_LOG2_E = math.log2(math.e)
 
 
 def hidden_states(model: Any, ids: Tensor, **options: Any) -> Tensor:
@@ -80,10 +80,9 @@ class Head:
         tiles: list[Tensor] = []
         slopes: list[Tensor | float] = []
 
-        def keep(logits: Tensor) -> Tensor:
+        def keep(logits: Tensor) -> None:
             slopes.append(self.adjust.slope(logits))
-            tiles.append(torch.empty_like(logits))
-            return tiles[-1]
+            tiles.append(logits)
 
         sums, chosen = self._sums(hidden, targets, keep)
         predictions, tops = _combine(sums, chosen), sums[:, 0]
@@ -144,19 +143,21 @@ class Head:
                 target[:, first:] = -math.inf
 
     def _sums(
-        self, hidden: Tensor, targets: Tensor, keep: Callable[[Tensor], Tensor] | None = None
+        self, hidden: Tensor, targets: Tensor, keep: Callable[[Tensor], None] | None = None
     ) -> tuple[Tensor, Tensor]:
-        """`keep` sees each tile of logits, and returns a tensor for its probability masses."""
+        """`keep` sees each tile of logits, which then turn into probability masses."""
         sums: list[Tensor] = []
         first = 0
         for logits in self.logits(hidden):
             if not sums:
                 targets = targets.to(logits.device)
-                chosen, spare = logits.new_zeros(len(logits)), torch.empty_like(logits)
+                chosen = logits.new_zeros(len(logits))
             width = logits.shape[1]
             found = logits.gather(1, (targets - first).clamp(0, width - 1)[:, None])[:, 0]
             chosen = torch.where(targets >= first, found, chosen)
-            sums.append(sums_of_tile(logits, spare[:, :width], keep(logits) if keep else None))
+            if keep:
+                keep(logits)
+            sums.append(sums_of_tile(logits, keeps_masses=keep is not None))
             first += width
         return torch.stack(sums), chosen
 
@@ -167,21 +168,6 @@ class Head:
         return tile_sums(
             hidden.to(weight.device), weight, self.layer.bias, targets.to(weight.device)
         )
-
-
-def sums_of_tile(logits: Tensor, spare: Tensor, kept: Tensor | None = None) -> Tensor:
-    """Each row's top logit, and its sums of e^g, g e^g and g^2 e^g over gaps g to that top.
-
-    `kept` receives e^g.
-    """
-    top = logits.amax(1)
-    # In base 2, since torch's exp is several times slower than its exp2 on some processors.
-    gaps = logits.sub_(top[:, None]).mul_(_LOG2_E)
-    mass = torch.exp2(gaps, out=spare if kept is None else kept)
-    total = mass.sum(1)
-    first = torch.mul(mass, gaps, out=spare).sum(1) / _LOG2_E
-    second = spare.mul_(gaps).sum(1) / _LOG2_E**2
-    return torch.stack([top, total, first, second])
 
 
 def _combine(sums: Tensor, chosen: Tensor) -> Tensor:

@@ -195,10 +195,3 @@ def _evaluating(model: Any) -> Iterator[None]:
             module.training = True
         for parameter in trainable:
             parameter.requires_grad_(True)
-
-
-def large_buffer(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Uninitialised memory. NumPy asks Linux for huge pages, whose first use is 5x as fast."""
-    if device.type != "cpu":
-        return torch.empty(shape, dtype=dtype, device=device)
-    return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))

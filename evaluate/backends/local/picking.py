@@ -14,8 +14,8 @@ from itertools import count
 import torch
 from torch import Tensor
 
+from miaforge.evaluate.backends.local.allocator import Buffers
 from miaforge.evaluate.backends.local.head import Head
-from miaforge.evaluate.backends.local.network import large_buffer
 from miaforge.evaluate.values import Decoding
 
 NOT_FINITE = -1  # in place of a token
@@ -30,11 +30,11 @@ _GAMMA, _FIRST, _SECOND = (
 class Picker:
     """Holds one buffer of rows x vocabulary for all steps."""
 
-    def __init__(self, head: Head, decoding: Decoding, rows: int) -> None:
+    def __init__(self, head: Head, decoding: Decoding, rows: int, buffers: Buffers) -> None:
         self._head, self._decoding = head, decoding
         self.device, self._size = head.device, len(head.layer.weight)
         width = -(-self._size // _BLOCK) * _BLOCK
-        self._weights = large_buffer((rows, width), torch.float32, self.device)
+        self._weights = buffers.take((rows, width), torch.float32, self.device)
         self._chunk = max(1, _LOGITS_AT_ONCE.get(self.device.type, 1 << 19) // width)
 
     def __call__(self, hidden: Tensor, rows: Tensor, seeds: Tensor, step: int) -> Tensor:

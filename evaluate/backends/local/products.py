@@ -68,6 +68,12 @@ def fastest_cpu_product() -> Product:
     return onednn_product if is_faster else torch_product
 
 
+def is_for_onednn(values: Tensor) -> bool:
+    """Whether oneDNN is the fastest way to multiply such values."""
+    is_cpu_float32 = values.is_cpu and values.dtype == torch.float32
+    return is_cpu_float32 and fastest_cpu_product() is onednn_product
+
+
 @cache
 def has_tensor_cores(device: torch.device) -> bool:
     """Whether the Triton kernels run there, and give the right answer."""

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from miaforge.core.errors import MiaforgeError
+from miaforge.evaluate.backends.local.allocator import Buffers
 from miaforge.evaluate.backends.local.hardware import is_out_of_memory, release_memory, room_on
 from miaforge.evaluate.backends.local.head import hidden_states
 from miaforge.evaluate.backends.local.network import Network
@@ -21,6 +22,8 @@ from miaforge.evaluate.models.passes import Ids
 
 FinishedSample = tuple[Draw, int, list[int]]
 _ROWS = {"cpu": 512, "cuda": 4096}  # more make the products no faster, and results rarer
+# Such a model's weights are soon read, so on the CPU more rows would only outgrow the cache.
+_SMALL_MODEL_PARAMETERS, _SMALL_MODEL_ROWS = 1 << 27, 200
 _CPU_BYTES = 2 << 30  # for a cohort's keys, values and logits
 _PROBE_STEPS = 3
 
@@ -34,11 +37,15 @@ class TokenSampler:
     def __init__(self, network: Network, token_budget: int, slack: int) -> None:
         self._network, self._budget, self._slack = network, token_budget, slack
         self._rows = min(token_budget, _ROWS.get(network.device.type, _ROWS["cpu"]))
+        is_small = network.model.num_parameters() <= _SMALL_MODEL_PARAMETERS
+        if is_small and network.device.type == "cpu":
+            self._rows = min(self._rows, _SMALL_MODEL_ROWS)
         config = network.model.config.get_text_config()
         sizes = "num_hidden_layers", "hidden_size", "num_attention_heads"
         layers, width, heads = (getattr(config, size, 0) for size in sizes)
         self._score_bytes = 16 * heads  # a layer's attention weights for a key, and their copies
         self._token_bytes = 8 * layers * width  # a guess, until the probe has seen the keys
+        self._buffers = Buffers()
         self.reach = self._shared_reach()
 
     def sample(self, draws: Sequence[Draw]) -> Iterator[FinishedSample]:
@@ -53,6 +60,7 @@ class TokenSampler:
             waiting = [_DrawPart(draw, draw.indexes) for draw in kind]
             while waiting:
                 yield from self._next_cohort(waiting)
+        self._buffers = Buffers()
 
     def _can_share(self, draw: Draw) -> bool:
         return len(draw.prompt) + draw.max_tokens <= self.reach
@@ -74,6 +82,7 @@ class TokenSampler:
                     f"{self._network.name} ran out of memory on one sample after "
                     f"{len(cohort[0].draw.prompt)} tokens; lower --max-tokens"
                 ) from error
+        self._buffers = Buffers()
         release_memory()  # outside the handler, whose traceback holds the tensors
         self._rows, self._budget = size // 2, max(1, self._budget // 2)
         for draw, indexes in reversed(cohort):
@@ -113,8 +122,9 @@ class TokenSampler:
         seeds = np.array([draw.seed + index for draw, index in wanted], np.int64)
         limits = np.array([draw.max_tokens for draw, _ in wanted])
         first = cohort[0].draw
+        self._buffers.recycle()
         stepper = self._stepper([part.draw for part in cohort], len(wanted))
-        pick = Picker(self._network.head, first.decoding, len(wanted))
+        pick = Picker(self._network.head, first.decoding, len(wanted), self._buffers)
         drawn = np.empty((len(wanted), first.max_tokens), np.int64)
         samples = np.arange(len(wanted))
         rows = np.repeat(np.arange(len(cohort)), [len(part.indexes) for part in cohort])
@@ -141,7 +151,8 @@ class TokenSampler:
         return self._shared([draw.prompt for draw in draws], samples, draws[0].max_tokens - 1)
 
     def _shared(self, prompts: list[Ids], samples: int, steps: int) -> SharedPrompts:
-        return SharedPrompts(self._network, prompts, samples, steps, (self._budget, self._slack))
+        batching = self._budget, self._slack
+        return SharedPrompts(self._network, prompts, samples, steps, batching, self._buffers)
 
     def _shared_reach(self) -> int:
         """The longest sequence on which `SharedPrompts` is right for this model."""

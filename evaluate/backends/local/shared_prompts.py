@@ -11,9 +11,10 @@ from torch import Tensor
 from transformers import AttentionInterface
 from transformers.cache_utils import DynamicCache
 
+from miaforge.evaluate.backends.local.allocator import Buffers
 from miaforge.evaluate.backends.local.attention import attending_with
 from miaforge.evaluate.backends.local.head import hidden_states
-from miaforge.evaluate.backends.local.network import Network, large_buffer
+from miaforge.evaluate.backends.local.network import Network
 from miaforge.evaluate.backends.local.stepping import Indexes, Step, as_pass
 from miaforge.evaluate.models.passes import Ids, batches
 
@@ -53,9 +54,10 @@ class SharedPrompts:
         samples: int,
         steps: int,
         batching: tuple[int, int],
+        buffers: Buffers,
     ) -> None:
         self._network, self._prompts, self._batching = network, prompts, batching
-        self._room = samples, steps
+        self._room, self._buffers = (samples, steps), buffers
         self._lengths = np.array([len(prompt) for prompt in prompts])
         self._layers: list[_Layer] = []
         self._owners = np.arange(len(prompts))  # the prompt of each row
@@ -92,7 +94,7 @@ class SharedPrompts:
         def stored(part: Tensor, count: int, length: int) -> Tensor:
             # Position-major, so that a step writes one stretch and a short sample touches little.
             shape = length, count, part.shape[1], part.shape[3]
-            return large_buffer(shape, dtype, part.device).permute(1, 2, 0, 3)
+            return self._buffers.take(shape, dtype, part.device).permute(1, 2, 0, 3)
 
         parts, size = (found.keys, found.values), len(self._prompts)
         slots, steps = self._room
@@ -103,7 +105,9 @@ class SharedPrompts:
         )
 
     def step(self, step: Step) -> Tensor:
-        if len(step.samples) < _FULL_ENOUGH * len(self._tenants):
+        # Idle slots after the last one in use cost nothing, and the shortest samples are there.
+        slots = np.searchsorted(self._tenants, step.samples[-1]) + 1
+        if len(step.samples) < _FULL_ENOUGH * slots:
             self._drop_finished(step.samples)
         self._owners = self._owners[step.parents]
         self._layout = self._lay_out(step)

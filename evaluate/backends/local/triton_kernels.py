@@ -133,7 +133,7 @@ def split_product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor
 def tile_sums(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The output layer fused with `head.sums_of_tile`, for all tiles at once."""
+    """The output layer fused with `sums_of_tile`, for all tiles at once."""
     tiles = -(-len(weight) // _tiling(hidden, weight)["COLUMNS"])
     sums = hidden.new_empty(tiles, 4, len(hidden), dtype=torch.float32)
     chosen = hidden.new_empty(len(hidden), dtype=torch.float32)
