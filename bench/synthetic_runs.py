@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from miaforge.core.output import Output
-from miaforge.core.runs import RUN_FILE, SCORE_SCHEMA, SCORES_FILE, Run, load_run, write_metrics
+from miaforge.core.runs import RUN_FILE, SCORE_SCHEMA, Run, load_run, score_writer, write_metrics
 from miaforge.evaluate.scoring.metrics import metric_rows
 
 
@@ -32,8 +31,7 @@ class Cell:
 def write_synthetic_run(folder: Path, cells: Iterable[Cell], files=None, **info) -> Run:
     metrics, validity, roles = [], {}, {}
     with Output(folder, RUN_FILE, force=True) as output:
-        file = output.staging / SCORES_FILE
-        with pq.ParquetWriter(file, SCORE_SCHEMA, compression="zstd") as writer:
+        with score_writer(output.staging) as writer:
             for cell in cells:
                 scores = np.array(list(cell.scores.values()), float)
                 groups = cell.groups or [f"{cell.subset}-{row}" for row in range(scores.shape[1])]

@@ -28,7 +28,7 @@ from miaforge.core.benchmark import DEFAULT_SUBSET, RESERVE_PER_CLASS, Benchmark
 from miaforge.core.credits import HALLINAN, About
 from miaforge.core.declaring import Option, OutputFolder
 from miaforge.core.errors import InputError
-from miaforge.core.hashing import hex_ids, sample_keys
+from miaforge.core.hashing import hex_ids, is_among, sample_keys
 from miaforge.core.manifest import LabelScope, Provenance, SourceRecord
 from miaforge.core.options import Paths, worker_count
 from miaforge.core.readers import first_release
@@ -225,7 +225,7 @@ def _usable_numbers(
         numbers = pool.numbers()
         excluded = unfit[label]
         if not label:
-            trained = np.isin(numbers["digest"].to_numpy(), members.all_digests)
+            trained = is_among(numbers["digest"].to_numpy(), members.all_digests)
             excluded = {**excluded, "text is also a member": trained}
         usable = pool.usable(numbers, excluded, drops)
         numbers = numbers.append_column("label", pa.repeat(label, len(numbers)))
@@ -239,7 +239,7 @@ def _reserve(candidates: Candidates, match: Match, groups: NDArray[np.uint64]) -
     """Spare rows of unused groups, as near to the matched lengths as there are."""
     low, high = ([edges[end] for edges in match.edges] for end in (0, -1))
     beyond = np.abs(candidates.lengths - candidates.lengths.clip(low, np.subtract(high, 1)))
-    spare = ~np.isin(groups, groups[match.chosen])
+    spare = ~is_among(groups, groups[match.chosen])
     reserved = np.zeros(len(groups), np.bool)
     for side in (candidates.is_member, ~candidates.is_member):
         rows = np.flatnonzero(spare & side)

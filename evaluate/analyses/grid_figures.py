@@ -24,7 +24,7 @@ from miaforge.evaluate.analyses.drawing import (
     panels,
 )
 from miaforge.evaluate.analyses.grid import like_for_like
-from miaforge.evaluate.analyses.scores import SIGNIFICANCE
+from miaforge.validity.verdict import LEVEL
 
 
 def density(table: pd.DataFrame) -> Figure:
@@ -115,7 +115,7 @@ def hypothesis_tests(table: pd.DataFrame) -> Figure:
     figure, [axes, *rest] = _bars_and_maps(table, factors)
     entries = {
         "% of cells that pass": axes.barh(range(len(totals)), totals, 0.7, color=colour(0)),
-        "chance": axes.axvline(100 * SIGNIFICANCE, **{**CHANCE_LINE, "color": ink()}),
+        "chance": axes.axvline(100 * LEVEL, **{**CHANCE_LINE, "color": ink()}),
     }
     axes.xaxis.set_major_formatter(PercentFormatter(decimals=0))
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))

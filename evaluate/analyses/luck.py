@@ -3,12 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from miaforge.core.hashing import Hashes
 from miaforge.core.roc import Floats
+from miaforge.validity.statistics import BUCKETS
 from miaforge.validity.verdict import LEVEL
 
 _DRAWS = 500
-_BUCKETS = 1 << 14  # groups that share a bucket share a sign, which keeps the test valid
 
 
 class OutlierLuck:
@@ -19,13 +18,13 @@ class OutlierLuck:
 
     def __init__(self, attacks: int, above: float, seed: int) -> None:
         random = np.random.default_rng(seed)
-        self._signs = 2 * random.integers(2, size=(_BUCKETS, _DRAWS), dtype=np.int8) - 1
+        self._signs = 2 * random.integers(2, size=(BUCKETS, _DRAWS), dtype=np.int8) - 1
         self._counts = np.zeros((attacks, _DRAWS), np.int64)
         self._lead = above - 0.5
 
-    def add_cell(self, attacks: list[int], pulls: Floats, groups: Hashes) -> None:
+    def add_cell(self, attacks: list[int], pulls: Floats, buckets: NDArray[np.intp]) -> None:
         """`pulls` has a row for each of `attacks`, which adds up over groups to AUROC - 0.5."""
-        signs = self._signs[groups % _BUCKETS].astype(np.float32)
+        signs = self._signs[buckets].astype(np.float32)
         self._counts[attacks] += pulls.astype(np.float32) @ signs > self._lead
 
     def limits(self) -> NDArray[np.int64]:

@@ -7,16 +7,17 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
-from miaforge.core.hashing import span_digests, string_buffers
-from miaforge.core.roc import Floats, Mask
+from miaforge.core.roc import Floats
 from miaforge.core.scores import CellKey, CellReader
 from miaforge.evaluate.analyses import aurocs
 from miaforge.evaluate.analyses.grid import CELL, FACTORS, Grid
 from miaforge.evaluate.analyses.labels import held_out
 from miaforge.evaluate.analyses.luck import OutlierLuck
+from miaforge.validity.statistics import buckets_of, class_weights, midranks
+from miaforge.validity.verdict import LEVEL
 
-SIGNIFICANCE = 0.05
 # Exact p-values would be half the work. With large classes they are needed only close to 1.358,
 # the scaled statistic's critical value in the limit.
 _LARGE_CLASS, _CLOSE = 50, (1.25, 1.45)
@@ -63,7 +64,7 @@ class Classes(NamedTuple):
 
         # It warns where it falls back on the asymptotic p-value.
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            return statistic, bool(ks_2samp(*self).pvalue <= SIGNIFICANCE)
+            return statistic, bool(ks_2samp(*self).pvalue <= LEVEL)
 
 
 class ScoreAnalyses:
@@ -77,8 +78,9 @@ class ScoreAnalyses:
         self._held = [Classes(np.empty(0), np.empty(0))] * len(self._places)
         self._figures = np.full((len(self._places), 3), np.nan)
         self._luck = OutlierLuck(len(self._attacks), outlier_auroc, grid.seed)
-        for cell, table in CellReader(grid.run):
-            self._add_cell(cell, table)
+        with threadpool_limits(1):  # between its small products, BLAS would spin on other cores
+            for cell, table in CellReader(grid.run):
+                self._add_cell(cell, table)
         self._rows = grid.aurocs[[*CELL, *FACTORS, "attack"]].copy()
         self._rows[["threshold", "ks_statistic", "rejects"]] = self._figures
 
@@ -173,16 +175,8 @@ class ScoreAnalyses:
             fitted = Classes(values[members & ~held], values[~members & ~held])
             self._held[place] = Classes(values[members & held], values[~members & held])
             self._figures[place] = fitted.best_threshold(), *whole.test()
-            by_row = _pulls(values, members)
+            by_row = class_weights(members) * (midranks(values) - 0.5)
             pulls[self._attack_of[place]] = np.bincount(group_of[order], by_row, len(is_held))
         if pulls:
-            hashes = span_digests(*string_buffers(groups.dictionary))
-            self._luck.add_cell([*pulls], np.array([*pulls.values()]), hashes)
-
-
-def _pulls(ascending: Floats, is_member: Mask) -> Floats:
-    """Each row's part of the AUROC's distance from 0.5."""
-    ranks = (ascending.searchsorted(ascending) + ascending.searchsorted(ascending, "right")) / 2
-    members = np.count_nonzero(is_member)
-    weights = np.where(is_member, 1 / members, -1 / (len(is_member) - members))
-    return np.asarray(weights * (ranks / len(ranks) - 0.5))
+            buckets = buckets_of(groups.dictionary)
+            self._luck.add_cell([*pulls], np.array([*pulls.values()]), buckets)

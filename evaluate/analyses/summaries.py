@@ -3,7 +3,7 @@
 import pandas as pd
 
 from miaforge.evaluate.analyses.grid import CELL, like_for_like
-from miaforge.evaluate.analyses.scores import SIGNIFICANCE
+from miaforge.validity.verdict import LEVEL
 
 MOST_ROWS = 27  # one for each attack
 _HEADINGS = {
@@ -94,9 +94,7 @@ def correlations(table: pd.DataFrame) -> pd.DataFrame:
 
 def hypothesis_tests(table: pd.DataFrame) -> pd.DataFrame:
     counts = table.groupby("attack", sort=False, as_index=False)[["cells", "passed"]].sum()
-    return counts.assign(
-        expected=SIGNIFICANCE * counts["cells"], share=counts["passed"] / counts["cells"]
-    )
+    return counts.assign(expected=LEVEL * counts["cells"], share=counts["passed"] / counts["cells"])
 
 
 def ablations(table: pd.DataFrame) -> pd.DataFrame:

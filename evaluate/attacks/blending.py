@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from miaforge.core.roc import Floats, Mask
 from miaforge.validity.folds import deal_folds
-from miaforge.validity.statistics import midranks
+from miaforge.validity.statistics import class_weights, midranks
 
 # Ridge penalties on the corrections, from cautious to free. The first allows none to speak of.
 _PENALTIES = (1e9, 100.0, 20.0, 4.0, 0.8, 0.16)
@@ -81,7 +81,7 @@ def _leading_weights(scaled: Floats, labels: Mask, priors: Floats) -> Floats:
     from scipy.special import log_ndtr, softmax
 
     members, others = labels.sum(), (~labels).sum()
-    contrast = np.where(labels, 1 / members, -1 / others)
+    contrast = class_weights(labels)
     leads = np.array([contrast @ midranks(column) for column in scaled.T])  # AUROC - 0.5
     z = leads / np.sqrt((1 / members + 1 / others) / 12)
     # The log of the Bayes factor for a lead above chance, against none.

@@ -66,11 +66,12 @@ def tied_with_best(ranked: Sequence[Result], reader: CellReader) -> list[Result]
         subsets = tuple(SharedSubset(name, name) for name in names)
         scorers = (Scorer(0, side.model, side.attack, side.is_fitted) for side in (best, result))
         first, second = scorers
-        pairings[Pairing(first, second, subsets, () if best.subset else subsets)] = result
+        alone, averaged = (subsets, ()) if best.subset else ((), subsets)
+        pairings[Pairing(first, second, alone, averaged)] = result
     return [
         pairings[difference.pairing]
         for difference in differences(pairings, [reader], LEVEL / max(comb(len(ranked), 2), 1))
-        if difference.subset == best.subset and not difference.estimate.low > 0
+        if not difference.estimate.low > 0
     ]
 
 

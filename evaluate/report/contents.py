@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from miaforge.core.phrases import counted
 from miaforge.core.runs import Run
 from miaforge.core.scores import CellReader
-from miaforge.evaluate.analyses.catalog import analyses_of
+from miaforge.evaluate.analyses.catalog import start_analyses
 from miaforge.evaluate.report import (
     answer,
     audits,
@@ -50,6 +50,7 @@ class Analysis:
 class Contents:
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = [confined(run) for run in runs]
+        self._analyses = [start_analyses(run) for run in self.runs]
         self._scores = [ScoreFile(run) for run in self.runs]
         self.results = [
             result
@@ -243,8 +244,8 @@ class Contents:
                 Table.of_frame(f"{title}, summary", analysis.summary),
                 partial(Table.of_frame, title, analysis.table),
             )
-            for number, run in enumerate(self.runs)
-            for analysis in analyses_of(run)
+            for number, analyses_of_run in enumerate(self._analyses)
+            for analysis in analyses_of_run()
             for title in [self._titled(number, analysis.title)]
         ]
 

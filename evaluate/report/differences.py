@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from miaforge.core.hashing import Hashes, column_digests
 from miaforge.core.roc import CROSS_VALIDATION_VARIANCE, Auroc, Floats, Mask
 from miaforge.core.scores import CellReader
-from miaforge.evaluate.report.results import BUCKETS, Estimate
+from miaforge.evaluate.report.results import Estimate
+from miaforge.validity.statistics import BUCKETS, buckets_of
 
 
 class Scorer(NamedTuple):
@@ -39,8 +39,8 @@ class Pairing:
 
     first: Scorer
     second: Scorer
-    subsets: tuple[SharedSubset, ...]
-    averaged: tuple[SharedSubset, ...] = ()  # those of `subsets` whose mean is wanted too
+    subsets: tuple[SharedSubset, ...]  # one by one
+    averaged: tuple[SharedSubset, ...] = ()  # in a mean
 
     @property
     def comparisons(self) -> int:
@@ -95,20 +95,23 @@ def _between_models(
     means = [_MeanOverSubsets() if pairing.averaged else None for pairing in pairings]
     by_subset = defaultdict(list)
     for pairing, mean in zip(pairings, means, strict=True):
-        averaged = set(pairing.averaged)
-        for subset in pairing.subsets:
-            by_subset[subset].append((pairing, mean if subset in averaged else None))
+        alone, averaged = set(pairing.subsets), set(pairing.averaged)
+        for subset in dict.fromkeys(pairing.subsets + pairing.averaged):
+            by_subset[subset].append(
+                (pairing, subset in alone, mean if subset in averaged else None)
+            )
     first, second = pairings[0].first, pairings[0].second
     for subset, wanted in by_subset.items():
         table = other_table = readers[first.run].cell((subset.first, first.model), with_ids=True)
         if first[:2] != second[:2]:
             other_table = readers[second.run].cell((subset.second, second.model), with_ids=True)
         rows = _PairedRows(table, other_table)
-        for pairing, mean in wanted:
+        for pairing, is_wanted_alone, mean in wanted:
             measured = rows.measure(pairing.first.attack, pairing.second.attack)
             if mean and not math.isnan(measured.aurocs[0].effective_units[0]):
                 mean.add(measured, rows)
-            yield _difference(pairing, subset.first, 1, measured, level)
+            if is_wanted_alone:
+                yield _difference(pairing, subset.first, 1, measured, level)
     for pairing, mean in zip(pairings, means, strict=True):
         if mean and mean.count:
             yield _difference(pairing, None, mean.count, mean.measured(), level)
@@ -134,13 +137,14 @@ class _PairedRows:
     """The rows of one cell, with its own scores and another cell's, matched by id."""
 
     def __init__(self, table: pa.Table, other_table: pa.Table) -> None:
-        ids = table["id"].unique()
-        rows = table.take(pc.index_in(ids, table["id"].combine_chunks()))
+        row_ids = table["id"].chunk(0)
+        places = np.full(len(row_ids.dictionary), -1)  # of some row with each id
+        places[row_ids.indices.to_numpy()] = np.arange(len(table))
+        ids, rows = row_ids.dictionary.filter(places >= 0), table.take(places[places >= 0])
         self._is_member: Mask = pc.equal(rows["label"], 1).fill_null(False).to_numpy()
-        hashes = column_digests(rows["group"].cast(pa.string()))
-        unit_hashes: Hashes
-        unit_hashes, self._units = np.unique(hashes, return_inverse=True)
-        self.buckets = (unit_hashes % BUCKETS).astype(np.intp)  # of each unit
+        groups = rows["group"].chunk(0)
+        used, self._units = np.unique(groups.indices.to_numpy(), return_inverse=True)
+        self.buckets = buckets_of(groups.dictionary)[used]  # of each unit
         self._scores = _by_attack(table, ids)
         self._other_scores = self._scores if other_table is table else _by_attack(other_table, ids)
         self._aurocs: dict[tuple[int, bytes], Auroc] = {}
@@ -166,8 +170,8 @@ class _PairedRows:
 
 def _by_attack(table: pa.Table, ids: pa.Array) -> dict[str, Floats]:
     """Each attack's scores of these ids, with NaN where it has none."""
-    places = pc.index_in(table["id"], ids).fill_null(len(ids)).to_numpy()
-    attacks = table["attack"].chunk(0)
+    row_ids, attacks = table["id"].chunk(0), table["attack"].chunk(0)
+    places = pc.index_in(row_ids.dictionary, ids).fill_null(len(ids)).take(row_ids.indices)
     scores = np.full((len(attacks.dictionary), len(ids) + 1), np.nan)  # the last is for other ids
     scores[attacks.indices.to_numpy(), places] = table["score"].fill_null(np.nan).to_numpy()
     return dict(zip(attacks.dictionary.to_pylist(), scores[:, :-1], strict=True))

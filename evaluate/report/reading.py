@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from miaforge.core.errors import InputError, cause_of
-from miaforge.core.hashing import Hashes, span_digests, string_buffers
 from miaforge.core.options import PathLike
 from miaforge.core.runs import METRICS_FILE, RUN_FILE, SCORES_FILE, Run, load_run
 from miaforge.core.scores import CellKey as CellKey
 from miaforge.core.scores import CellReader
+from miaforge.validity.statistics import buckets_of
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool]
@@ -76,7 +76,7 @@ class ScoredRows:
     scores: Floats
     is_member: Mask
     groups: NDArray[np.intp]  # numbered within the cell
-    group_hashes: Hashes  # the same in every cell
+    buckets: NDArray[np.intp]  # of the groups, and the same in every cell
 
 
 class ScoreFile:
@@ -96,13 +96,13 @@ class ScoreFile:
 def _samples(table: pa.Table) -> dict[str, ScoredRows]:
     groups, attacks = table["group"].chunk(0), table["attack"].chunk(0)
     numbers = groups.indices.to_numpy().astype(np.intp)
-    hashes = span_digests(*string_buffers(groups.dictionary))[numbers]
+    buckets = buckets_of(groups.dictionary)[numbers]
     scores = table["score"].fill_null(np.nan).to_numpy()
     is_member = pc.equal(table["label"], 1).fill_null(False).to_numpy()
     codes, scored = attacks.indices.to_numpy(), ~np.isnan(scores)
     samples = {}
     for code in attacks.indices.unique().to_pylist():
         rows = np.flatnonzero((codes == code) & scored)
-        sample = ScoredRows(scores[rows], is_member[rows], numbers[rows], hashes[rows])
+        sample = ScoredRows(scores[rows], is_member[rows], numbers[rows], buckets[rows])
         samples[attacks.dictionary[code].as_py()] = sample
     return samples

@@ -11,14 +11,11 @@ import numpy as np
 
 from miaforge.core.runs import FPRS, canary_subsets
 from miaforge.evaluate.report.reading import CellKey, Floats, ScoredRows
-from miaforge.validity.statistics import RankSum
+from miaforge.validity.statistics import BUCKETS, RankSum
 from miaforge.validity.verdict import FEWEST_GROUPS, FEWEST_ROWS
 
 Z95 = 1.959964
 Cells = Iterable[tuple[CellKey, dict[str, ScoredRows]]]
-# Groups are hashed into buckets, so that subsets' errors add up in fixed memory. A document that
-# several subsets hold lands in one bucket, and merging unrelated groups keeps the test valid.
-BUCKETS = 1 << 14
 
 
 class Estimate(NamedTuple):
@@ -179,13 +176,13 @@ def _result(run: int, row: dict[str, Any], is_tuned: bool) -> Result:
 def _test(result: Result, sample: ScoredRows, pool: _Pool) -> None:
     """Set the result's error under chance, and add it to its mean, if it has enough rows."""
     for side in (sample.is_member, ~sample.is_member):
-        groups = np.count_nonzero(np.bincount(sample.groups, side))
-        if np.count_nonzero(side) < FEWEST_ROWS or groups < FEWEST_GROUPS:
+        groups = sample.groups[side]
+        if len(groups) < FEWEST_ROWS or np.count_nonzero(np.bincount(groups) > 0) < FEWEST_GROUPS:
             return
     rank_sum = RankSum.of(sample.scores, sample.is_member, sample.groups, result.is_fitted)
     result.error = rank_sum.error
     pool.cells.append(result)
-    np.add.at(pool.parts, (sample.group_hashes % BUCKETS).astype(np.intp), rank_sum.deviations)
+    np.add.at(pool.parts, sample.buckets, rank_sum.deviations)
     pool.least_variance += rank_sum.least_variance
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import orjson
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from miaforge.core.console import progress
@@ -21,8 +20,8 @@ from miaforge.core.runs import (
     GENERATIONS_FILE,
     REPORT_FILE,
     SCORE_SCHEMA,
-    SCORES_FILE,
     Run,
+    score_writer,
     write_metrics,
 )
 from miaforge.evaluate.attacks.registry import settings_of
@@ -106,7 +105,7 @@ class ResultFiles:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._scores = pq.ParquetWriter(folder / SCORES_FILE, SCORE_SCHEMA, compression="zstd")
+        self._scores = score_writer(folder)
         self._metrics: list[dict[str, Any]] = []
         self._canaries = CanaryBounds()
         self._samples = SampleFiles(folder)

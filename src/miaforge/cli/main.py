@@ -67,7 +67,7 @@ def run(arguments: list[str]) -> int:
 
 def main() -> None:
     # Importing torch makes a million objects; scanning them again and again costs seconds.
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(50_000, 100, 20)
     # A Windows pipe may be in cp1252, and a leak word in Chinese.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -38,7 +38,13 @@ def column_digests(column: pa.ChunkedArray) -> Hashes:
 
 
 def hex_ids(record_digests: Hashes) -> list[str]:
-    return [f"{digest:016x}" for digest in record_digests.tolist()]
+    """Sixteen hexadecimal digits for each."""
+    return record_digests.astype(">u8").tobytes().hex(" ", 8).split()
+
+
+def is_among(hashes: Hashes, others: Hashes) -> NDArray[np.bool]:
+    """As `numpy.isin`, but with a hash table, which is several times as fast on many rows."""
+    return np.asarray(pc.is_in(hashes, pa.array(others)))
 
 
 def sample_keys(record_digests: Hashes, seed: int, purpose: str = "sample") -> Hashes:

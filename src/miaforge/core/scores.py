@@ -17,10 +17,10 @@ _COLUMNS = [*_NAMES, "label", "score"]
 
 
 class CellReader:
-    """Each cell is a table of one chunk, in which attacks and groups are dictionary-encoded."""
+    """Each cell is a table of one chunk, in which names and ids are dictionary-encoded."""
 
     def __init__(self, run: Run) -> None:
-        self._file = pq.ParquetFile(run.path / SCORES_FILE, read_dictionary=_NAMES)
+        self._file = pq.ParquetFile(run.path / SCORES_FILE, read_dictionary=[*_NAMES, "id"])
         self._row_groups: dict[CellKey, set[int]] = {}
 
     def __iter__(self) -> Iterator[tuple[CellKey, pa.Table]]:

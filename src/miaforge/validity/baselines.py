@@ -15,7 +15,7 @@ from miaforge.validity.corpus import Corpus
 from miaforge.validity.features import Presence, Vocabulary
 from miaforge.validity.findings import BaselineName
 from miaforge.validity.folds import FOLDS
-from miaforge.validity.statistics import midranks
+from miaforge.validity.statistics import class_weights, midranks
 
 FIT_ROWS, FIT_CHARACTERS = 20_000, 4_000_000  # what the text classifiers learn from, at most
 _BATCH_CHARACTERS = 1_000_000
@@ -94,7 +94,7 @@ def _length_scores(corpus: Corpus, splits: Sequence[Split]) -> Floats:
     features = np.concatenate([ranks, ranks**2 - (ranks**2).mean(axis=1, keepdims=True)])
     scores = np.zeros(len(corpus))
     for learnt, scored in splits:
-        train, signs = features[:, learnt], _signs(corpus.is_member[learnt])
+        train, signs = features[:, learnt], class_weights(corpus.is_member[learnt])
         # einsum adds in one order, whatever the number of threads.
         moments = np.einsum("ir,jr,r->ij", train, train, np.abs(signs))
         target = np.einsum("ir,r->i", train, signs)
@@ -119,12 +119,7 @@ def best_cutoff(years: Ints, is_member: Mask) -> tuple[int, bool]:
     values, at = np.unique(years[years > 0], return_inverse=True)
     if len(values) == 0:
         return 0, True
-    lead = np.bincount(at, _signs(is_member)[years > 0])
+    lead = np.bincount(at, class_weights(is_member)[years > 0])
     gain = 2 * (np.cumsum(lead) - lead) - lead.sum()
     best = int(np.argmax(np.abs(gain).round(12)))
     return int(values[best]), bool(gain[best] >= 0)
-
-
-def _signs(is_member: Mask) -> Floats:
-    """Weights that sum to 1 over the members and to -1 over the others."""
-    return np.where(is_member, 1 / max(is_member.sum(), 1), -1 / max((~is_member).sum(), 1))

@@ -42,7 +42,7 @@ def _sample(file: pq.ParquetFile, most_rows: int) -> pa.Table:
     if total <= most_rows:
         return file.read()
     names = file.read(["label", "group", "id"])
-    is_member = np.array(names["label"].to_pylist()) == 1
+    is_member = names["label"].to_numpy() == 1
     chosen = np.zeros(total, np.bool)
     for rows in spread(is_member, column_digests(names["group"]), column_digests(names["id"])):
         chosen[rows[: most_rows // 2]] = True

@@ -4,19 +4,34 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
+from miaforge.core.hashing import span_digests, string_buffers
 from miaforge.core.roc import CROSS_VALIDATION_VARIANCE, Auroc, Floats, Mask, unit_numbers
 from miaforge.validity.findings import Baseline
 
 # A 90% interval inside a margin is the usual test of equivalence at the 5% level.
 _LEVEL = 0.9
+# Units are hashed into buckets, so that subsets' errors add up in fixed memory. A document that
+# several subsets hold lands in one bucket, and merging unrelated units keeps a test valid.
+BUCKETS = 1 << 14
+
+
+def buckets_of(names: pa.StringArray) -> NDArray[np.intp]:
+    return (span_digests(*string_buffers(names)) % BUCKETS).astype(np.intp)
 
 
 def midranks(values: ArrayLike) -> Floats:
     """For each value, the share of values below it, with ties as halves."""
     _, at, counts = np.unique(values, return_inverse=True, return_counts=True)
     return np.asarray((np.cumsum(counts) - counts / 2)[at] / len(at))
+
+
+def class_weights(is_member: Mask) -> Floats:
+    """Weights that sum to 1 over the members and to -1 over the others."""
+    members = np.count_nonzero(is_member)
+    return np.where(is_member, 1 / max(members, 1), -1 / max(len(is_member) - members, 1))
 
 
 @dataclass(frozen=True)
@@ -40,8 +55,7 @@ class RankSum:
             units: Each row's unit, numbered from 0.
             cross_validated: Whether the classifier behind the scores learnt from these same rows.
         """
-        weights = np.where(is_member, 1 / is_member.sum(), -1 / (~is_member).sum())
-        ranks = midranks(scores) - 0.5
+        weights, ranks = class_weights(is_member), midranks(scores) - 0.5
         lead = float((weights * ranks).sum())
         if cross_validated:
             ranks *= math.sqrt(CROSS_VALIDATION_VARIANCE)
