@@ -9,9 +9,11 @@ import pyarrow.parquet as pq
 
 import miaforge
 from bench.measure import WORK, best_seconds, real_data, run_cli
+from miaforge.validity.options import DEFAULT_FLUENCY_MODEL
 
 WORDS = 128
-SIZES = [2_000, 10_000, 30_000, 100_000]
+SIZES = [2_000, 10_000, 100_000]
+FLUENCY_ROWS = 300
 
 
 def random_split(count: int) -> pa.Table:
@@ -54,8 +56,9 @@ def main(sizes: list[int]) -> None:
     folder = WORK / "check"
     folder.mkdir(parents=True, exist_ok=True)
     small = random_split(sizes[0])
-    miaforge.check(small[:200], cache=False)  # compiles the kernels, once per installation
-    ours = best_seconds(lambda: miaforge.check(small, cache=False))
+    blind_only = {"cache": False, "fluency_model": "none"}
+    miaforge.check(small[:200], **blind_only)  # compiles the kernels, once per installation
+    ours = best_seconds(lambda: miaforge.check(small, **blind_only))
     plain = best_seconds(lambda: with_scikit_learn(small), repeats=1)
     print(f"Python, {len(small):,} rows of {WORDS} words: {ours:.2f} s")
     print(f"scikit-learn, two of the five baselines: {plain:.2f} s ({plain / ours:.1f}x)\n")
@@ -64,10 +67,16 @@ def main(sizes: list[int]) -> None:
         file = folder / f"{size}.parquet"
         if not file.exists():
             pq.write_table(random_split(size), file)
-        rows, cost = pq.read_metadata(file).num_rows, run_cli("check", file, "--no-cache")
+        rows = pq.read_metadata(file).num_rows
+        cost = run_cli("check", file, "--no-cache", "--fluency-model", "none")
         print(
             f"{rows:8,} {cost.seconds:7.2f} {1000 * cost.seconds / rows:9.2f} {cost.peak_mb:8.0f}"
         )
+    short = small.slice(0, FLUENCY_ROWS)
+    seconds = best_seconds(
+        lambda: miaforge.check(short, cache=False, fluency_model=DEFAULT_FLUENCY_MODEL), 1
+    )
+    print(f"\nWith the fluency model, {len(short)} rows: {seconds:.0f} s")
 
 
 if __name__ == "__main__":

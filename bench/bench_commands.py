@@ -1,20 +1,22 @@
 """The commands that have no benchmark of their own, on 2,000 rows and on ten times as many.
 
 Each runs through the command line and, with its imports done, through Python. The model is tiny, so
-the times are those of miaforge's own work. Arguments name the commands to time.
+the times are those of miaforge's own work: there is no fluency model, and the Hub is the tests'
+server on loopback. After a whole run, arguments name commands to time again.
 """
 
 import contextlib
 import io
+import os
 import shutil
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass, field
 
 import miaforge
 from bench.bench_check import random_split
 from bench.measure import WORK, best_seconds, run_cli
-from tests.tiny import save_model
 
 FOLDER = WORK / "commands"
 SIZES, WORDS = (2_000, 20_000), 40
@@ -31,7 +33,7 @@ class Job:
     def by_command_line(self):
         flags = []
         for name, value in self.options.items():
-            flag = name.replace("_", "-")
+            flag = name.replace("from_files", "from").replace("_", "-")
             if isinstance(value, bool):
                 flags.append(f"--{flag}" if value else f"--no-{flag}")
             else:
@@ -48,6 +50,7 @@ def write_inputs(folder, size):
     folder.mkdir(parents=True)
     rows = random_split(size).to_pandas().drop(columns="group")
     rows["text"] = [" ".join(text.split()[:WORDS]) for text in rows["text"]]
+    rows = rows.drop_duplicates("text")
     parts = {"rows": rows, "corpus": rows[["text"]]}
     for name, label in (("suspects", 1), ("unseen", 0)):
         parts[name] = rows.loc[rows["label"] == label, ["text"]]
@@ -65,7 +68,6 @@ def jobs(folder, model):
     data, run = folder / "imported", folder / "run"
     scoring = {"model": model, "device": "cpu", "cache": False}
     canaries = into("canaries", train_output=folder / "with-canaries.jsonl")
-    publishing = {"repo": "me/data", "version": "1.0.0", "dry_run": True, "fluency_model": "none"}
     return [
         Job("import", "import_benchmark", [rows], into("imported", license="mit")),
         Job("build split", "build_split", [corpus], into("split")),
@@ -80,21 +82,38 @@ def jobs(folder, model):
         Job("diff", "diff", [data, folder / "filtered"]),
         Job("verify", "verify", [data]),
         Job("export", "export_benchmark", [data], into("exported", format="mimir")),
-        Job("card", "write_card", [data], {"fluency_model": "none"}),
-        Job("publish", "publish", [data], publishing),
-        Job("evaluate", "run_attacks", [data], into("run", **scoring, fluency_model="none")),
+        Job("card", "write_card", [data]),
+        Job("publish", "publish", [data], {"repo": "me/data", "version": "1.0.0"}),
+        Job("evaluate", "run_attacks", [data], into("run", **scoring)),
         Job("report", "report", [run], into("report.html")),
         Job("compare", "compare", [run]),
         Job(
             "audit",
             "audit",
             [folder / "suspects.jsonl"],
-            into("audit", **scoring, unseen=folder / "unseen.jsonl", fluency_model="none"),
+            into("audit", **scoring, unseen=folder / "unseen.jsonl"),
         ),
     ]
 
 
+def start_hub():
+    """It comes first, because the Hub's client reads its address at import."""
+    sys.path.insert(0, "tests")
+    from hub_server import Hub
+
+    hub = Hub((FOLDER / "hub").absolute())
+    threading.Thread(target=hub.serve_forever, daemon=True).start()
+    os.environ.update(hub.environment, MIAFORGE_FLUENCY_MODEL="none")
+    from huggingface_hub import constants
+
+    assert hub.url == constants.ENDPOINT
+    return hub
+
+
 def main(wanted):
+    hub = start_hub()
+    from tiny import save_model
+
     model, folders = FOLDER / "model", [FOLDER / str(size) for size in SIZES]
     if not wanted:
         shutil.rmtree(FOLDER, ignore_errors=True)
@@ -109,11 +128,17 @@ def main(wanted):
     for small, large in zip(*(jobs(folder, model) for folder in folders), strict=True):
         if wanted and small.command not in wanted:
             continue
-        first, second = small.by_command_line(), large.by_command_line()
-        in_python = [job.by_python() for job in (small, small, large)][1:]
+        costs = []
+        # The first call in Python does the imports, and is not shown.
+        for way in (small.by_command_line, large.by_command_line, small.by_python):
+            costs.append(way())
+            hub.repos.clear()
+        first, second, _ = costs
+        seconds = small.by_python()
+        hub.repos.clear()
         print(
             f"{small.command:16}{first.seconds:7.1f}{second.seconds:9.1f}"
-            f"{in_python[0]:8.2f}{in_python[1]:12.2f}{second.peak_mb:9.0f}",
+            f"{seconds:8.2f}{large.by_python():12.2f}{second.peak_mb:9.0f}",
             flush=True,
         )
 

@@ -1,6 +1,7 @@
 """The passages of documents that a model would reproduce from what precedes them."""
 
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ LEAST_PROBABILITY = 0.001  # of a window
 # A baseline predicts a window too, unless it finds the novel words less likely than this.
 _BASELINE_LOG_PROB = math.log(1e-14)
 _FEWEST_NEW_WORDS = 6  # of a passage; with fewer, it may only rearrange its context
+_WRAP = re.compile(r"\n(?<=[^\n]{30}\n)(?=(\S))")  # a break between a full line and the next
+_FEWEST_WRAPS = 2  # before a small letter, in a hard-wrapped text
 
 
 class Reproduced(NamedTuple):
@@ -118,14 +121,20 @@ class Scan:
 
 
 def scan(documents: Sequence[Passage], target: Model, baselines: Baselines) -> Scan:
-    """Try every window of every document, in about one pass of the target."""
-    found = Scan.blank(len(documents))
+    """Try every window of every document, in about one pass of the target.
+
+    A hard-wrapped document takes a second pass, since it may have been learnt without the breaks.
+    """
+    versions = list(enumerate(documents))
+    versions += [(number, joined) for number, text in versions if (joined := _unwrapped(text))]
+    found, texts = Scan.blank(len(documents)), [text for _, text in versions]
     likely: list[LikelyWindows] = []
-    for stretch, log_probs, spans in stretches.read(target, documents, WINDOW):
+    for stretch, log_probs, spans in stretches.read(target, texts, WINDOW):
+        stretch = stretch._replace(document=versions[stretch.document][0])
         document, start, passage = stretch
         novel = novelty(passage.text, passage.prompt or "")
         windows = window_log_probs(log_probs, novel.touches(spans), WINDOW)
-        found.examined[document] = start + len(passage.text)
+        found.examined[document] = max(found.examined[document], start + len(passage.text))
         if windows.max() > -np.inf:
             found.best[document] = np.fmax(found.best[document], windows.max())
         firsts = np.flatnonzero(windows >= math.log(LEAST_PROBABILITY))
@@ -135,6 +144,16 @@ def scan(documents: Sequence[Passage], target: Model, baselines: Baselines) -> S
             likely.append(LikelyWindows(stretch, novel, edges, np.exp(windows[firsts])))
     found.add(likely, baselines)
     return found
+
+
+def _unwrapped(document: Passage) -> Passage | None:
+    """With spaces for the breaks within paragraphs, which keeps every character in its place."""
+    if document.prompt is not None:
+        return None
+    in_mid_sentence = (found[1].islower() for found in _WRAP.finditer(document.text))
+    if sum(in_mid_sentence) < _FEWEST_WRAPS:
+        return None
+    return Passage(_WRAP.sub(" ", document.text))
 
 
 def merged(passages: Iterable[Reproduced]) -> list[Reproduced]:

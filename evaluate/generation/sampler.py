@@ -7,7 +7,7 @@ from miaforge.evaluate.chat.passages import chat_of
 from miaforge.evaluate.generation.outcomes import as_reply, judged
 from miaforge.evaluate.generation.prompts import PrefixAndSuffix, Prompting, split
 from miaforge.evaluate.generation.requests import Continuations, Regenerated, Replies, usable
-from miaforge.evaluate.generation.stock_replies import refusing_stock_replies
+from miaforge.evaluate.generation.stock_replies import TEXTS_TO_COMPARE, refusing_stock_replies
 from miaforge.evaluate.models.model import Model
 from miaforge.evaluate.models.samples import Job, Sample
 from miaforge.evaluate.values import GREEDY, UnscorableError
@@ -90,9 +90,13 @@ class Sampler:
     def _finish(self, pools: dict[Continuations, Any], of_chats: list[Continuations]) -> None:
         """Mark the stock replies among a chat model's samples, and count all outcomes."""
         if of_chats:
-            suffixes, samples = zip(*(pools[request] for request in of_chats), strict=True)
+            compared = [pools[request] for request in of_chats]
+            # A small batch, as at the end of a budget, is compared with earlier texts too.
+            compared += self.model.recent_continuations[: max(0, TEXTS_TO_COMPARE - len(compared))]
+            self.model.recent_continuations = compared[:TEXTS_TO_COMPARE]
+            suffixes, samples = zip(*compared, strict=True)
             marked = zip(suffixes, refusing_stock_replies(suffixes, samples), strict=True)
-            pools.update(zip(of_chats, marked, strict=True))
+            pools.update(zip(of_chats, marked, strict=False))
         for pool in pools.values():
             if not isinstance(pool, UnscorableError):
                 self.model.outcomes.update(sample.outcome for sample in pool[1])

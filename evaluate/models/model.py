@@ -23,7 +23,15 @@ from miaforge.evaluate.models.dtypes import finest, is_automatic
 from miaforge.evaluate.models.meter import Meter
 from miaforge.evaluate.models.passes import Ids, Pass, Plan, plan_passes
 from miaforge.evaluate.models.placement import ModelSize
-from miaforge.evaluate.models.samples import Drawn, Job, Order, Pools, draw, write_with_tokens
+from miaforge.evaluate.models.samples import (
+    Drawn,
+    Job,
+    Order,
+    Pools,
+    Sample,
+    draw,
+    write_with_tokens,
+)
 from miaforge.evaluate.models.tokenizing import Encoded, Encoder
 from miaforge.evaluate.options import Compute, ModelOptions, Reading
 from miaforge.evaluate.values import FLOOR, Access, LogProbsOnly, Passage, TokenStats
@@ -63,6 +71,8 @@ class Model:
             self.reading.of_plain_text,
             uses_tulu_format(checkpoint.name),
         ]
+        # True suffixes with their samples, beside which a stock reply is recognised.
+        self.recent_continuations: list[tuple[str, list[Sample]]] = []
         self._from_gradients: dict[Prefixed, bytes] = {}  # likelihoods that need no further pass
 
     @classmethod
@@ -199,6 +209,10 @@ class Model:
         self.tokens.clear()
         self.outcomes.clear()
         self.dtypes_used.clear()
+        self.recent_continuations.clear()
+
+    def reset_bill(self) -> None:
+        """Forget what a server has charged. It is kept when the same rows are scored again."""
 
     def close(self) -> None:
         if self._backend is not None:

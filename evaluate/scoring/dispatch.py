@@ -12,10 +12,12 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from miaforge.core.console import progress
 from miaforge.evaluate.backends.local.placer import WorkersWanted, Workload
 from miaforge.evaluate.backends.visible_gpus import showing_only
+from miaforge.evaluate.generation.stock_replies import TEXTS_TO_COMPARE
 from miaforge.evaluate.models.lineup import Lineup
 from miaforge.evaluate.models.placement import Gpu
 from miaforge.evaluate.scoring.cutting import UNIT_CHARACTERS, Wanted, everything, units
@@ -24,10 +26,12 @@ from miaforge.evaluate.scoring.pool import ModelPool, Setup
 from miaforge.evaluate.scoring.tasks import Scoring, WorkerSettings, release
 from miaforge.evaluate.scoring.units import NotSent, UnitResult
 
+if TYPE_CHECKING:
+    from miaforge.core.processes import Processes
+
 _CHARACTERS_FOR_A_WORKER = 100_000  # less is scored in the time that a worker takes to start
 _SAMPLING_WEIGHT = 50  # how much more a character costs when it is sampled from
 _UNITS_FOR_A_WORKER = 8  # so that all finish at about the same time
-_FEWEST_CHAT_TEXTS = 50  # in a unit, since a stock refusal is known by recurring within one
 
 
 @dataclass
@@ -47,10 +51,10 @@ class Dispatcher:
     def preview(self) -> str | None:
         """The plan of placement and precision in a line, or None if no model runs here."""
         self.pool.unload_others(self._lineup)
-        self.pool.placer.workload = self._workload(everything(self.evaluation.parts))
+        self.pool.placer.workload = self.workload(everything(self.evaluation.parts))
         return self.pool.placer.preview()
 
-    def _workload(self, phase: Wanted) -> Workload:
+    def workload(self, phase: Wanted) -> Workload:
         accesses = frozenset(part.chosen.attack.access for part in phase)
         weight = _SAMPLING_WEIGHT if "text" in accesses else 1
         most = self.workers or self._characters(phase) * weight // _CHARACTERS_FOR_A_WORKER
@@ -89,7 +93,7 @@ class Dispatcher:
         masks = {part.key: mask for part, mask in left.items()}
         # Shadow models learn from all passages at once, so their unit cannot be shared out.
         has_shadows = any(part.shadow_plan for part in phase)
-        workload = Workload() if has_shadows else self._workload(phase)
+        workload = Workload() if has_shadows else self.workload(phase)
         if workload.most_workers > 1:
             placer.unload_for_workers(workload)
         with closing(meter):
@@ -112,20 +116,18 @@ class Dispatcher:
                 yield result
 
     def _on_workers(self, phase: Wanted, groups: Sequence[Sequence[Gpu]]) -> Iterator[UnitResult]:
-        from miaforge.core.processes import Processes
-
         lineup, cache = self._lineup, self.evaluation.target.cache
         passes = max(part.chosen.attack.passes for part in phase)
         share = self._characters(phase) * passes // (len(groups) * _UNITS_FOR_A_WORKER)
         if any(part.samples_text for part in phase) and lineup.target.is_chat:
-            share = max(share, _FEWEST_CHAT_TEXTS * passes * int(self._sizes.mean()))
+            share = max(share, TEXTS_TO_COMPARE * passes * int(self._sizes.mean()))
         waiting = units(phase, min(UNIT_CHARACTERS, share))
         sent: deque[Scoring] = deque()  # in the order of the units
         again: deque[Scoring] = deque()
         finished: dict[int, UnitResult] = {}  # by the id of the task
         with (
             tempfile.TemporaryDirectory() as scratch,
-            closing(Processes([_environment(group, len(groups)) for group in groups])) as workers,
+            closing(start_workers(groups)) as workers,
             progress("Scoring", max(int(mask.sum()) for mask in phase.values()), "text") as bar,
         ):
             settings = WorkerSettings(
@@ -151,7 +153,7 @@ class Dispatcher:
                         self.setup,
                         unit,
                         isolate=False,
-                        dtypes=_dtypes(lineup),
+                        dtypes=planned_dtypes(lineup),
                         helpers=lineup.helpers.checkpoints,
                     )
                 )
@@ -174,7 +176,13 @@ class Dispatcher:
             workers.everywhere(release)
 
 
-def _dtypes(lineup: Lineup) -> dict[str, str]:
+def start_workers(groups: Sequence[Sequence[Gpu]]) -> "Processes":
+    from miaforge.core.processes import Processes
+
+    return Processes([_environment(group, len(groups)) for group in groups])
+
+
+def planned_dtypes(lineup: Lineup) -> dict[str, str]:
     planned = {model.checkpoint.name: model.planned_dtype for _, model in lineup.roles}
     return {name: dtype for name, dtype in planned.items() if dtype != "auto"}
 

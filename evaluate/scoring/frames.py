@@ -82,6 +82,7 @@ def _scored(
             [evaluation] = run.evaluations
             in_use = [model for _, model in evaluation.lineup.roles]
             pool.forget(lambda model: model not in in_use)
+            evaluation.target.reset_counts()  # an earlier call must not bear on this one
             run.start()
             yield run, pool.in_one_dtype(lambda: run.score(evaluation)[0])
         finally:

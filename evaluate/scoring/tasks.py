@@ -90,6 +90,7 @@ class Task:
             pool.placer.workload = self.workload
             for _, model in lineup.roles:
                 model.reset_counts()
+                model.reset_bill()
                 if model.checkpoint.name in self.dtypes:
                     model.require_dtype(self.dtypes[model.checkpoint.name])
             with closing(pool.meter):

@@ -70,7 +70,7 @@ class Study:
                 with about(f"benchmark {benchmark.name}"):
                     self._read(benchmark, found, cache.folder or checks)
         self._check_measured_subsets()
-        self._resolver, self._pool = Resolver(design.places.model), ModelPool(cache, "cpu")
+        self._resolver, self.pool = Resolver(design.places.model), ModelPool(cache, "cpu")
         for model in _references_first(design.models):
             self._add_model(model)
 
@@ -144,7 +144,7 @@ class Study:
             if any("reference" in chosen.attack.needs for chosen in attacks):
                 [setup] = with_bases_as_references([setup])
             self.setups[model.name] = setup
-            lineup = self._pool.lineup(setup)
+            lineup = self.pool.lineup(setup)
             for design in benchmarks:
                 with self._noting_failure([design], [model]):
                     evaluation = Evaluation(self.benchmarks[design], lineup, self._servers is None)

@@ -2,16 +2,19 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from miaforge.core.cluster import Workers
+from miaforge.core.cluster import Cluster, Workers
 from miaforge.core.console import notify, progress
 from miaforge.core.errors import cause_of
-from miaforge.evaluate.scoring.cutting import phases, units
+from miaforge.evaluate.scoring.cutting import Wanted, phases, units
+from miaforge.evaluate.scoring.dispatch import planned_dtypes
 from miaforge.evaluate.scoring.evaluation import Evaluation
 from miaforge.evaluate.scoring.examples import choose_examples
 from miaforge.evaluate.scoring.tasks import DtypesUsed, Scoring, Task, WorkerSettings, release
 from miaforge.evaluate.scoring.units import NotSent
+from miaforge.evaluate.study.gpu_workers import has_several_gpus, workers_for
 from miaforge.evaluate.study.opening import Study
 from miaforge.evaluate.study.shadows import Shadowing, ShadowQueue
 from miaforge.evaluate.study.stored_work import StoredWork
@@ -23,22 +26,40 @@ def run_missing_work(
 ) -> None:
     """Each model ends with all its work in one dtype: the finest that any worker gave it."""
     try:
-        Runner(study, stored, worker).run(workers)
+        _run_once(study, stored, worker, workers)
         while names := stored.drop_coarser_work():
             for name in sorted(names):
                 notify(f"Repeating some work of {name}, so that all is in {stored.dtypes[name]}.")
-            Runner(study, stored, worker).run(workers)
+            _run_once(study, stored, worker, workers)
     finally:
         workers.everywhere(release)
 
 
+def _run_once(study: Study, stored: StoredWork, worker: WorkerSettings, workers: Workers) -> None:
+    missing = {model: stored.missing(evaluations) for model, evaluations in study.by_model.items()}
+    if isinstance(workers, Cluster) or not has_several_gpus(study, worker.device):
+        Runner(study, stored, worker, missing).run(workers, {})
+        return
+    for model, wanted in missing.items():
+        with workers_for(study, model, wanted) as on_gpus:
+            if on_gpus is None:
+                Runner(study, stored, worker, {model: wanted}).run(workers, {})
+            else:
+                quiet, lineup = (
+                    replace(worker, announces_plan=False),
+                    study.by_model[model][0].lineup,
+                )
+                Runner(study, stored, quiet, {model: wanted}).run(on_gpus, planned_dtypes(lineup))
+
+
 class Runner:
-    def __init__(self, study: Study, stored: StoredWork, worker: WorkerSettings) -> None:
-        self._study, self._stored, self._worker = study, stored, worker
+    """`missing` has the work of each model that is to run."""
+
+    def __init__(
+        self, study: Study, stored: StoredWork, worker: WorkerSettings, missing: dict[str, Wanted]
+    ) -> None:
+        self._study, self._stored, self._worker, self._missing = study, stored, worker, missing
         self._parts = {part.key: part for part in study.parts}
-        self._missing = {
-            model: stored.missing(evaluations) for model, evaluations in study.by_model.items()
-        }
         self._left = Counter(
             {
                 part: int(mask.sum())
@@ -50,28 +71,29 @@ class Runner:
         self._shadows = ShadowQueue(stored)
         self._urgent: deque[Task] = deque()  # for the worker that has just answered
 
-    def run(self, workers: Workers) -> None:
+    def run(self, workers: Workers, dtypes: dict[str, str]) -> None:
+        """`dtypes` are those that a plan for all workers has chosen, by model."""
         tasks = self._tasks()
 
         def take() -> Task | None:
             task = self._urgent.popleft() if self._urgent else next(tasks, None)
             if task is not None:
-                task.dtypes = dict(self._stored.dtypes)
                 lineup = self._study.by_model[task.setup.target.name][0].lineup
+                task.dtypes = dtypes | self._stored.dtypes
                 task.helpers = lineup.helpers.checkpoints
             return task
 
         with progress("Study", self._left.total(), "score") as bar:
             for task, outcome in workers.run(take):
-                result, dtypes = (outcome, {}) if isinstance(outcome, Exception) else outcome
-                self._receive(task, result, dtypes)
+                result, used = (outcome, {}) if isinstance(outcome, Exception) else outcome
+                self._receive(task, result, used)
                 bar.update(bar.total - self._left.total() - bar.n)
 
     def _tasks(self) -> Iterator[Task]:
         characters = self._study.design.file.unit_characters
-        for model, evaluations in self._study.by_model.items():
-            likelihoods, *later = phases(self._missing[model])
-            setup = self._study.setups[model]
+        for model, wanted in self._missing.items():
+            likelihoods, *later = phases(wanted)
+            evaluations, setup = self._study.by_model[model], self._study.setups[model]
             for unit in units(likelihoods, characters):
                 yield Scoring(self._worker, setup, unit)
             # These need transformers too, so they come before vLLM may take over for sampling.

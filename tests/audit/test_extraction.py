@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import textwrap
 from itertools import pairwise
 
 import numpy as np
@@ -215,3 +216,15 @@ def test_behind_an_api_refusals_are_not_no_evidence(audit, refusal):
 def test_behind_an_api_other_continuations_are_no_evidence(audit):
     with scripted(lambda body: reply(body, prompt_of(body)[:60:-1])) as server:
         assert audit(TEXTS, "m", base_url=server.url)[0]["conclusion"] == "no evidence"
+
+
+def test_a_hard_wrapped_copy_is_found_and_quoted_as_it_was_given(audit):
+    wrapped = [
+        textwrap.fill(text, 50, break_long_words=False, break_on_hyphens=False)
+        for text in TEXTS[:6]
+    ]
+    _, as_learnt = audit(TEXTS[:6])
+    found, passages = audit(wrapped)
+    assert found["conclusion"] == "reproduces" and len(as_learnt) >= 3
+    assert all("\n" in passage["text"] for passage in passages)
+    assert [p["text"].replace("\n", " ") for p in passages] == [p["text"] for p in as_learnt]

@@ -430,6 +430,19 @@ def test_a_stock_reply_is_a_refusal_and_uneven_refusals_are_a_finding(api, stock
     assert "refused" in always.run().err and len(always.requests) == 8
 
 
+def test_a_stock_reply_is_known_in_the_last_small_batches_of_a_budget(api):
+    def refusing_members(body):
+        is_first_pair = len(server.requests) <= 2
+        stock = "Das Werk ist leider geschützt, bedaure sehr."
+        return reply(body, stock) if row_of(body) % 2 and not is_first_pair else reply(body)
+
+    server = api(refusing_members)
+    options = "--max-refused", 1, "--concurrency", 1, "--token-budget", 1500
+    run = server.run(*options, samples=1).run
+    assert 10 < run.info["models"][0]["budget"]["rows_scored"] < len(TEXTS)
+    assert run.scores.groupby("label")["score"].count()[1] == 1
+
+
 def test_a_passage_that_several_texts_share_is_no_stock_reply(api):
     shared = "this work is under a licence that lets anyone copy it"
     texts = [f"{' '.join(text.split()[:16])} {shared}" for text in TEXTS[:10]]
@@ -458,6 +471,9 @@ def test_samples_of_two_providers_are_not_mixed_unasked(api):
     server = api(routed)
     assert "Cheap and Fast both answered" in server.run().refusal()
     assert len(server.paid) <= 16
+    resumed = api(lambda body: (200, {**reply(body)[1], "provider": f"No. {body['n']}"}))
+    assert resumed.run(samples=3).status == 0
+    assert "No. 2 and No. 3 both answered" in resumed.run(samples=5).refusal()
     chosen = server.run("--request-fields", '{"provider": {"only": ["cheap", "fast"]}}')
     assert chosen.run.info["models"][0]["served_as"] == ["m Cheap", "m Fast"]
 

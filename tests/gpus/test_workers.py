@@ -1,5 +1,6 @@
-"""`evaluate` on several worker processes."""
+"""`evaluate` and studies on several worker processes."""
 
+import json
 import os
 import threading
 from contextlib import closing
@@ -10,6 +11,7 @@ import pytest
 from made_up_gpus import cards, pretend
 from tiny import by_attack, paragraphs, write_rows
 
+import miaforge
 from miaforge import Attack, Likelihood, MiaforgeError
 from miaforge.core import processes
 from miaforge.core.cluster import Workers
@@ -118,6 +120,33 @@ def test_sampling_gets_workers_after_scoring_that_needed_none(
     options = {"device": "auto", "dtype": "float32", "samples": 2}
     run = score(TEXTS[:4], tiny_model(), "loss,coverage", **options)
     assert len(environments) == run.info["models"][0]["workers"] == 2
+
+
+def test_a_study_uses_every_gpu_without_a_cluster(tiny_model, environments, monkeypatch, tmp_path):
+    write_rows(tmp_path / "rows.jsonl", TEXTS)
+    models = json.dumps([tiny_model(), tiny_model(seed=1)])
+    file = tmp_path / "study.toml"
+    file.write_text(f'models = {models}\ndtype = "float32"\n[[benchmarks]]\ndata = "rows.jsonl"')
+    pretend(monkeypatch, cards(24, 3))
+    alone = miaforge.run_study(file, tmp_path / "alone", cache=False)
+    assert not environments  # so few texts are not worth a worker
+    monkeypatch.setattr(dispatch, "_CHARACTERS_FOR_A_WORKER", 100)
+    shared = miaforge.run_study(file, tmp_path / "shared", cache=False)
+    assert [environment["CUDA_VISIBLE_DEVICES"] for environment in environments] == [*"012012"]
+    pd.testing.assert_frame_equal(shared.scores, alone.scores)
+
+
+def test_a_studys_worker_processes_give_the_scores_of_one(tiny_model, monkeypatch, tmp_path):
+    write_rows(tmp_path / "rows.jsonl", TEXTS)
+    file = tmp_path / "study.toml"
+    head = f"models = {json.dumps(tiny_model())}\nunit_characters = 1000\ndtype = 'float32'"
+    file.write_text(f'{head}\n[[benchmarks]]\ndata = "rows.jsonl"')
+    alone = miaforge.run_study(file, tmp_path / "alone", cache=False)
+    pretend(monkeypatch, cards(24, 2))
+    monkeypatch.setattr(dispatch, "_CHARACTERS_FOR_A_WORKER", 100)
+    monkeypatch.setattr(Loader, "load", None)  # only the workers can load it
+    shared = miaforge.run_study(file, tmp_path / "shared", cache=False)
+    pd.testing.assert_frame_equal(shared.scores, alone.scores, rtol=1e-4)
 
 
 def test_workers_recognise_a_stock_refusal(tiny_model, score, environments, monkeypatch):

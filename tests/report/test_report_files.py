@@ -15,8 +15,9 @@ from made_up import cell, example
 from sklearn.metrics import roc_curve
 
 import miaforge
-from bench.bench_report import cells, grid
+from bench.bench_report import cells, grid, write_study
 from bench.synthetic_runs import write_synthetic_run
+from miaforge.evaluate.analyses import catalog, findings
 from miaforge.evaluate.report.contents import Contents
 from miaforge.evaluate.report.examples import marked
 from miaforge.evaluate.report.figures import roc, roc_points
@@ -192,3 +193,12 @@ def test_names_stay_text_in_every_table_format():
     assert rf"| =\[a_b\](c)\|\\x{{\$1}} \& 5% | {figure} |" in table.markdown()
     name = r"={[}a\_b{]}(c)\textbar{}\textbackslash{}x\{\$1\} \& 5\%"
     assert rf"{name} & -0.500 {{[}}-1.000, 0.250{{]}} \\" in table.latex()
+
+
+def test_analyses_in_a_second_process_give_the_same_page(tmp_path, monkeypatch):
+    run = write_study(tmp_path / "study", subsets=2, rows=60)
+    here = miaforge.report(run, tmp_path / "here.html")
+    monkeypatch.setattr(catalog, "_RESULTS_FOR_A_PROCESS", 1)
+    monkeypatch.setattr(catalog, "worker_count", lambda _: 2)
+    monkeypatch.setattr(findings, "findings", None)  # which only another process still has
+    assert miaforge.report(run, tmp_path / "there.html").read_bytes() == here.read_bytes()

@@ -7,6 +7,7 @@ from study_files import cut_rows, write_study
 
 import miaforge
 from miaforge.commands.study import PlanOptions, _read
+from miaforge.core.command_line import toml_without_secrets
 from miaforge.core.errors import InputError
 from miaforge.evaluate.inputs.text_store import TextStore
 from miaforge.evaluate.scoring.cutting import chunks
@@ -139,3 +140,18 @@ def test_a_text_shares_a_unit_with_one_that_it_begins(endings, lead, budget):
         for text in unit:
             longer = {other for other in texts if other.startswith(text)} - {text}
             assert not longer or longer & set(unit)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'request_fields = { gateway = [{ api_key = "sk-123" }] }',
+        """request_fields = '{"Authorization": "Bearer sk-123"}'""",
+        r'request_fields.api_key = "sk-12\u0033"',
+        'models = [{ model = "m", base_url = "http://me:sk-123@127.0.0.1/v1" }]',
+    ],
+)
+def test_a_recorded_file_holds_no_key(line):
+    harmless = 'name = "A study"  # as typed\n'
+    assert toml_without_secrets(harmless) == harmless
+    assert "sk-12" not in toml_without_secrets(harmless + line)

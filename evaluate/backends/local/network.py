@@ -12,6 +12,7 @@ from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from miaforge.core.errors import InputError
+from miaforge.evaluate.backends.local.activations import fused_activations
 from miaforge.evaluate.backends.local.allocator import reusing_memory
 from miaforge.evaluate.backends.local.attention import centred_keys
 from miaforge.evaluate.backends.local.head import Head, hidden_states
@@ -77,6 +78,7 @@ class Network:
             scaling = find_scaling(model, self.tensor(self.check_ids)[None])
             self.head = Head(model, self.product, scaling)
             if not dtype.endswith("16"):
+                self._undo.enter_context(fused_activations(model))
                 self._centre_keys()
         except BaseException:
             self.close()

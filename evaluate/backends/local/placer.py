@@ -108,6 +108,17 @@ class Placer:
             for model in self._roles():
                 model.close()
 
+    def groups_for(self, lineup: Lineup, workload: Workload) -> list[list[Gpu]]:
+        """Each worker's cards, or none if there is no room for two. The dtypes are chosen too."""
+        self._lineup, self.workload = lineup, workload
+        target = lineup.target
+        self.settle(target, target.compute.device)
+        try:
+            self._offer_workers(target, target.compute.device)
+        except WorkersWanted as wanted:
+            return wanted.groups
+        return []
+
     def preview(self) -> str | None:
         """The lineup's plan in a line, with no weights loaded. None if no model runs here."""
         models = list(self._roles())

@@ -73,8 +73,7 @@ class ApiModel(WeightlessModel):
             "usage": {**spent, "cost": cost},
         }
 
-    def reset_counts(self) -> None:
-        super().reset_counts()
+    def reset_bill(self) -> None:
         self.server.usage.clear()
 
     @cached_property
@@ -164,7 +163,13 @@ class ApiModel(WeightlessModel):
             calls.append(Call(order, text, is_chat, new_tokens(job, self.encoder.count)))
         lengths = {call.order.job: call.max_tokens for call in calls}
         self.meter.expect(sum(call.max_tokens * len(call.order.indexes) for call in calls))
+        # The stored replies that a run resumes from have a provider, which the new ones must share.
+        question = ["provider", self.options.extra_fields]
+        noted = self.cache.known_value(self.owner, question)
+        self.server.provider = self.server.provider or noted
         for drawn in self.server.write(calls):
+            if self.server.provider and not noted:
+                noted = self.cache.value(self.owner, question, lambda: self.server.provider)
             if drawn:
                 self.meter.advance(lengths[drawn[0]])
             yield drawn

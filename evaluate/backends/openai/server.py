@@ -1,6 +1,7 @@
 """A model behind an OpenAI-compatible server. Servers ignore fields, so each reply is checked."""
 
 import json
+import threading
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -47,7 +48,8 @@ class Server:
         self.dialect = Dialect()
         self.usage: Counter[str] = Counter()
         self.served: set[str] = set()  # the models, fingerprints and providers that replies name
-        self._providers: set[str] = set()
+        self.provider: str | None = None  # the first that a router chose
+        self._noting_provider = threading.Lock()
         self._failed_prompts = 0
 
     def write(self, calls: Sequence[Call]) -> Iterator[Drawn | None]:
@@ -125,9 +127,10 @@ class Server:
         """A router such as OpenRouter spreads requests over providers, whose weights differ."""
         if not isinstance(reply.get("provider"), str) or "provider" in self._serving.extra_fields:
             return
-        self._providers.add(reply["provider"])
-        if len(self._providers) > 1:
-            names = printable(" and ".join(sorted(self._providers)))
+        with self._noting_provider:
+            self.provider = self.provider or reply["provider"]
+        if reply["provider"] != self.provider:
+            names = printable(" and ".join(sorted([self.provider, reply["provider"]])))
             raise InputError(
                 f"{names} both answered for {self._model}, and may quantise it differently; choose "
                 """one with --request-fields '{"provider": {"only": ["NAME"]}}'"""

@@ -7,7 +7,7 @@ import typer
 
 import miaforge
 from miaforge.cli.deriving import AsJson, command_for
-from miaforge.cli.printing import print_checks, print_next, print_next_for_rows
+from miaforge.cli.printing import print_checks, print_next_for_rows
 
 Strict = Annotated[
     bool, typer.Option("--strict", help="Exit with status 1 unless every subset is clean.")
@@ -22,15 +22,10 @@ def check(as_json: AsJson = False, strict: Strict = False, **options: Any) -> No
         listed = [{"subset": name, **result.as_dict()} for name, result in checks.items()]
         print(json.dumps(listed, indent=1))
     else:
-        from miaforge.core.command_line import flag_words
-        from miaforge.core.readers.columns import ColumnOptions
-
         print_checks(checks)
-        if any(result.separating == ["fluency"] for result in checks.values()):
-            # `balance` cannot mend a difference in fluency, so the rows themselves need a look.
-            print_next("show", options["data"], *flag_words(ColumnOptions, options))
-        else:
-            print_next_for_rows(options, [result.verdict for result in checks.values()])
+        verdicts = [result.verdict for result in checks.values()]
+        is_by_fluency = any(result.separating == ["fluency"] for result in checks.values())
+        print_next_for_rows(options, verdicts, is_by_fluency)
     if strict and any(result.verdict != "clean" for result in checks.values()):
         raise typer.Exit(1)
 

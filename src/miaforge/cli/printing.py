@@ -20,13 +20,17 @@ def print_next(*words: object) -> None:
     print(f"Next: miaforge {printable(shlex.join(map(str, words)))}")
 
 
-def print_next_for_rows(options: Mapping[str, Any], verdicts: Iterable[str]) -> None:
+def print_next_for_rows(
+    options: Mapping[str, Any], verdicts: Iterable[str], leaks_by_fluency: bool = False
+) -> None:
     """`options` are those of a command that read the rows, with its column flags."""
     from miaforge.core.command_line import flag_words
     from miaforge.core.readers.columns import ColumnOptions
 
     rows = options["data"], *flag_words(ColumnOptions, options)
-    if "leaky" in verdicts:
+    if leaks_by_fluency:  # which `balance` cannot mend, so the rows themselves need a look
+        print_next("show", *rows)
+    elif "leaky" in verdicts:
         print_next("balance", *rows, "-o", "balanced")
     elif _awaits_planting(options["data"]):
         print_next("plant", *rows, "--model", "MODEL", "-o", "planted")

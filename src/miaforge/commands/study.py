@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from miaforge.commands.recipes import Recipe, link_tree
 from miaforge.core.cluster import open_workers
+from miaforge.core.command_line import toml_without_secrets
 from miaforge.core.declaring import CacheOptions, ForceOption, Option, takes
 from miaforge.core.errors import InputError, MiaforgeError
 from miaforge.core.options import PathLike
@@ -90,6 +91,7 @@ def run_study(options: StudyOptions) -> Run:
     """
     started, scheduler, servers = time.perf_counter(), options.scheduler, options.servers
     design, recipes = _read(options.file, options)
+    recorded_file = toml_without_secrets(Path(options.file).expanduser().read_text("utf-8-sig"))
     allowed = named_servers([servers] if isinstance(servers, str) else servers)
     cache = Cache(options.cache_dir, options.cache)
     fluency = FluencyModel(options.fluency_model or design.fluency_model, cache, options.device)
@@ -122,7 +124,7 @@ def run_study(options: StudyOptions) -> Run:
             fields = write_study(study, StoredWork(unfinished), folder.staging)
             fields |= complete_verdicts(folder.staging, list(finished_parts(study)), fluency)
             fields |= origin_fields(options, list(finished_parts(study)))
-        fields["study"]["file"] = Path(options.file).expanduser().read_text(encoding="utf-8-sig")
+        fields["study"]["file"] = recorded_file
         fields["study"]["recipes"] = builds.keep(folder.staging / _BUILT)
         if study.failed:
             link_tree(unfinished, folder.staging / _UNFINISHED)

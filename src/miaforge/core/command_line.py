@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import tomllib
 from collections.abc import Iterator, Mapping
 from datetime import date
 from typing import Any
@@ -42,6 +43,33 @@ def without_secrets(fields: Any) -> Any:
     }
 
 
+def toml_without_secrets(text: str) -> str:
+    """A file of options as it may be recorded: as typed, but for its keys."""
+    for secret in sorted(filter(None, set(_secrets(tomllib.loads(text)))), key=len, reverse=True):
+        if secret not in text:  # it is spelt with escapes
+            return "# The file holds a key, and was not recorded.\n"
+        text = text.replace(secret, "[key]")
+    return text
+
+
+def _secrets(value: Any, name: str = "", is_secret: bool = False) -> Iterator[str]:
+    is_secret = is_secret or bool(_SECRET_FIELD.search(name))
+    if name == "request_fields" and isinstance(value, str) and value:
+        value = json.loads(value)
+    if isinstance(value, dict):
+        for inner_name, inner in value.items():
+            yield from _secrets(inner, inner_name, is_secret)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _secrets(inner, "", is_secret)
+    elif isinstance(value, str) and (is_secret or _is_address_with_key(name, value)):
+        yield value
+
+
+def _is_address_with_key(option: str, text: str) -> bool:
+    return option.endswith("base_url") and ("@" in text or "?" in text)
+
+
 def _words(declared: Declared, value: Any) -> Iterator[str]:
     flag = "-o" if declared.name == "output" else declared.flag
     if isinstance(value, bool):
@@ -77,7 +105,7 @@ def _without_key(option: str, text: str) -> str:
         return f"{url}={_without_key('api_key_env', variable)}"
     if option == "request_fields" and text:
         return json.dumps(without_secrets(json.loads(text)))
-    if option.endswith("base_url") and ("@" in text or "?" in text):
+    if _is_address_with_key(option, text):
         return "URL"
     if option.endswith("api_key_env") and text not in os.environ:
         return "VARIABLE"

@@ -74,7 +74,7 @@ class Processes(Workers):
             self._processes[worker].join(_SECONDS_TO_END)
             raise MiaforgeError(
                 f"a worker process died (status {self._processes[worker].exitcode}); "
-                "if memory is short, lower --workers"
+                "if memory is short, use fewer workers or GPUs"
             ) from error
 
 
