@@ -45,11 +45,9 @@ def _run_once(study: Study, stored: StoredWork, worker: WorkerSettings, workers:
             if on_gpus is None:
                 Runner(study, stored, worker, {model: wanted}).run(workers, {})
             else:
-                quiet, lineup = (
-                    replace(worker, announces_plan=False),
-                    study.by_model[model][0].lineup,
-                )
-                Runner(study, stored, quiet, {model: wanted}).run(on_gpus, planned_dtypes(lineup))
+                dtypes = planned_dtypes(study.by_model[model][0].lineup)
+                quiet = replace(worker, announces_plan=False)
+                Runner(study, stored, quiet, {model: wanted}).run(on_gpus, dtypes)
 
 
 class Runner:

@@ -30,7 +30,7 @@ def midranks(values: ArrayLike) -> Floats:
 
 def class_weights(is_member: Mask) -> Floats:
     """Weights that sum to 1 over the members and to -1 over the others."""
-    members = np.count_nonzero(is_member)
+    members = int(np.count_nonzero(is_member))
     return np.where(is_member, 1 / max(members, 1), -1 / max(len(is_member) - members, 1))
 
 
