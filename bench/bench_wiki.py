@@ -19,7 +19,7 @@ from bench.measure import WORK, best_seconds, real_data, run_cli
 from miaforge.builders.wiki.dump import Dump, find_dumps
 from miaforge.builders.wiki.pages import Moments
 from miaforge.builders.wiki.store import open_store
-from tests.wiki.wiki_servers import CONTACT, MEDIAWIKI, serve_proxy, serve_wiki
+from tests.wiki.wiki_servers import MEDIAWIKI, serve_proxy, serve_wiki
 
 NONMEMBER_DATE = "2022-01-01"
 MOMENTS = Moments(None, "2016-12-31T23:59:59Z", "2021-12-31T23:59:59Z", None)
@@ -54,7 +54,7 @@ def requests(folder):
                 f"recent edit = {len(proxy.asked) / recent:.2f} a page (at most 1.3)"
             )
         proxy.asked.clear()
-        miaforge.rebuild(folder / "paper", folder / "rebuilt", contact=CONTACT)
+        miaforge.rebuild(folder / "paper", folder / "rebuilt", **proxy.access)
         print("rebuild: revisions a request:", [q["revids"].count("|") + 1 for q in proxy.asked])
 
 
