@@ -8,14 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from miaforge.builders.importers.mimir import USUAL_CACHE
 from miaforge.core.chat import CHAT_COLUMNS, Chat, as_given
 from miaforge.core.console import notify
 from miaforge.core.errors import InputError
 from miaforge.core.escaping import is_formula
 from miaforge.core.readers.delimited import ESCAPED_COLUMN
-
-# MIMIR finds a cache by the limits in its configuration, and these are its usual ones.
-_MIMIR_CACHE = "cache_100_200_1000_512"
 
 
 def _wikimia_file(rows: pa.Table, file: Path) -> None:
@@ -49,7 +47,7 @@ def write_mimir(rows: pa.Table, folder: Path, subset: str) -> None:
     name = f"the_pile_{subset.replace('-', '_').lower()}.jsonl"
     for side, label in (("train", 1), ("test", 0)):
         texts = rows.select(["text"]).filter(rows["label"].to_numpy() == label)
-        _write_lines(folder / _MIMIR_CACHE / side / name, (row["text"] for row in _records(texts)))
+        _write_lines(folder / USUAL_CACHE / side / name, (row["text"] for row in _records(texts)))
 
 
 def _csv_file(rows: pa.Table, file: Path) -> None:
@@ -57,17 +55,22 @@ def _csv_file(rows: pa.Table, file: Path) -> None:
     escaped = sum(any(map(is_formula, row.values())) for row in _records(rows))
     with file.open("x", encoding="utf-8", newline="") as out:
         writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        header = [f"'{name}" if is_formula(name) else name for name in rows.column_names]
+        header = list(map(_as_text, rows.column_names))
         writer.writerow([*header, ESCAPED_COLUMN] if escaped else header)
         for row in _records(rows):
-            guarded = [name for name, cell in row.items() if is_formula(cell)]
-            cells = [f"'{cell}" if name in guarded else cell for name, cell in row.items()]
+            # Columns are named as the header spells them, since a name may be a formula too.
+            guarded = [_as_text(name) for name, cell in row.items() if is_formula(cell)]
+            cells = list(map(_as_text, row.values()))
             writer.writerow([*cells, " ".join(guarded)] if escaped else cells)
     if escaped:
         notify(
             f"{escaped} rows have an apostrophe before a text that a spreadsheet would "
             f"run as a formula; column {ESCAPED_COLUMN} names the cells. JSONL needs none."
         )
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if is_formula(cell) else cell
 
 
 def write_wikimia(rows: pa.Table, folder: Path, subset: str) -> None:

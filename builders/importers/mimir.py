@@ -13,7 +13,8 @@ from miaforge.core.readers.tables import Columns, read_rows
 
 _LABELS = {"train": 1, "test": 0}
 _ROLES = {1: "members", 0: "non-members"}
-_USUAL_CACHE = "cache_100_200_1000_512"
+# MIMIR finds a cache by the limits in its configuration, and these are its usual ones.
+USUAL_CACHE = "cache_100_200_1000_512"
 
 
 def import_mimir(request: Request, writer: BenchmarkWriter) -> Provenance:
@@ -62,7 +63,7 @@ def _subsets(files: list[Source]) -> dict[str, dict[int, list[Source]]]:
             sides = caches[_plain(stem)].setdefault(cache, {})
             sides.setdefault(_LABELS[side], []).append(file)
     return {
-        name if len(found) == 1 or cache == _USUAL_CACHE else f"{name}-{_plain(cache)}": sides
+        name if len(found) == 1 or cache == USUAL_CACHE else f"{name}-{_plain(cache)}": sides
         for name, found in caches.items()
         for cache, sides in found.items()
     }
