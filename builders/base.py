@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from miaforge.builders.overlap import FilteringWriter, OverlapFilter
+from miaforge.builders.overlap import OVERLAP_CORPUS, FilteringWriter, OverlapFilter
 from miaforge.builders.rebuilding import Rebuilding
 from miaforge.core.benchmark import BenchmarkWriter
 from miaforge.core.credits import About
@@ -149,7 +149,7 @@ class OverlapOptions(WorkersOption):
         Paths | None,
         Files(
             "Drop non-members that overlap this member corpus: files, folders, globs or Hub ids.",
-            role="overlap corpus",
+            role=OVERLAP_CORPUS,
             optional=True,
         ),
     ] = None

@@ -21,11 +21,15 @@ UNITS = ("words", "characters", "tokens")
 _TOKENIZER_FILE = "tokenizer.json"
 
 
+def chosen_unit(unit: str | None, tokenizer: PathLike | None) -> str:
+    return unit or ("tokens" if tokenizer else "words")
+
+
 class Ruler:
     """`tokenizer` is a Hub model (`org/name@revision`), a model folder or a tokenizer.json."""
 
     def __init__(self, unit: str | None = None, tokenizer: PathLike | None = None) -> None:
-        self.unit = unit or ("tokens" if tokenizer else "words")
+        self.unit = chosen_unit(unit, tokenizer)
         if self.unit not in UNITS:
             raise unknown("unit", self.unit, UNITS)
         if (self.unit == "tokens") != bool(tokenizer):

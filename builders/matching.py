@@ -65,10 +65,11 @@ def match_lengths(candidates: Candidates, matching: Matching) -> Match:
     trimmed = candidates.take(inside)
     count = matching.bins or (DEFAULT_GRID_BINS if matching.grid else DEFAULT_BINS)
     best, halvings, band_count = None, 0, 1
+    draws = 1 if matching.bins else _MOST_DRAWS
     # Equal counts leave the classes free to differ within a bin: in length, where a long tail
     # makes the first bin wide, and in how much of it is the response. Finer cuts nest, so the
     # wider bins stay equal too.
-    for _ in range(0 if not inside.any() else 1 if matching.bins else _MOST_DRAWS):
+    for _ in range(draws if inside.any() else 0):
         edges = [
             _edges(lengths, int(first), int(last), count << halvings, matching.grid)
             for lengths, first, last in zip(trimmed.lengths.T, low, high, strict=True)
@@ -102,7 +103,8 @@ def _shared_range(candidates: Candidates, trim: float) -> tuple[Codes, Codes]:
     )
     low = np.ceil(np.maximum(members[0], nonmembers[0])).astype(np.int64)
     high = np.floor(np.minimum(members[1], nonmembers[1])).astype(np.int64)
-    for axis in np.flatnonzero(low > high):
+    if (low > high).any():
+        axis = np.argmax(low > high)
         raise InputError(
             "the classes share no range of lengths: trimmed members span "
             f"{members[0, axis]:g} to {members[1, axis]:g}, and non-members "

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 
 from miaforge.builders.base import Files, MaxPerClass, Seed, Setting, SourceBuilder
 from miaforge.builders.length_report import describe_matched
-from miaforge.builders.lengths import Ruler
+from miaforge.builders.lengths import Ruler, chosen_unit
 from miaforge.builders.matching import Matching
 from miaforge.core.errors import InputError
 from miaforge.core.manifest import Provenance
@@ -53,15 +53,18 @@ class MatchingBuilder(SourceBuilder):
         if not 0 <= self.trim < 50:
             raise InputError(f"--trim is a per cent from 0 to below 50, not {self.trim:g}")
         return Matching(
-            float(self.trim), self.bins, False, self.max_per_class, self.seed, self.balance
+            trim=float(self.trim),
+            bins=self.bins,
+            max_per_class=self.max_per_class,
+            seed=self.seed,
+            balance=self.balance,
         )
 
     def ruler(self) -> Ruler:
         return Ruler(self.unit, self.tokenizer)
 
     def parameters(self) -> dict[str, Any]:
-        unit = self.unit or ("tokens" if self.tokenizer else "words")
-        parameters = {"unit": unit, **asdict(self.matching())}
+        parameters = {"unit": chosen_unit(self.unit, self.tokenizer), **asdict(self.matching())}
         if not self.balance:  # so that a folder built before this option is the same build
             del parameters["balance"]
         return parameters

@@ -29,6 +29,7 @@ from miaforge.core.readers.tables import Columns
 from miaforge.core.readers.text_stream import visit_texts
 from miaforge.validity.ngrams import NgramIndex
 
+OVERLAP_CORPUS = "overlap corpus"  # the role of its files among a manifest's sources
 _CHECKPOINT_SECONDS = 30.0
 
 
@@ -80,7 +81,7 @@ class FilteringWriter(BenchmarkWriter):
         if settings.corpus:
             index = NgramIndex(self._texts(sorted(self._held)), settings.n)
             with ThreadPoolExecutor(1) as hasher:
-                records = hasher.map(lambda file: file.record("overlap corpus"), settings.corpus)
+                records = hasher.map(lambda file: file.record(OVERLAP_CORPUS), settings.corpus)
                 try:
                     _scan_corpus(index, settings, self.checkpoints)
                 except BaseException:

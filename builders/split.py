@@ -80,8 +80,7 @@ class Split(TextColumnOptions, SourceBuilder):
         if group_count < 2:
             raise InputError(
                 f"{sources[0]}: two classes need two texts in different groups that are no near "
-                "copies; "
-                f"found {len(corpus)} in {group_count}"
+                f"copies; found {len(corpus)} in {group_count}"
             )
         reserved = np.empty(0, np.intp)
         if group_count >= _GROUPS_FOR_RESERVE:
@@ -125,11 +124,12 @@ def _distinct(rows: Iterable[TextRow], drops: Counter[str]) -> pa.Table:
         if not words:
             drops["empty"] += 1
             continue
-        rival = kept.setdefault(int(digests([words])[0]), row)
+        digest = int(digests([words])[0])
+        rival = kept.setdefault(digest, row)
         if rival is not row:
             drops["duplicate"] += 1
             # The survivor must not depend on which copy came first.
-            kept[int(digests([words])[0])] = min(rival, row, key=_precedence)
+            kept[digest] = min(rival, row, key=_precedence)
     by_id: dict[str, TextRow] = {}
     text_ids = hex_ids(digests(row.text for row in kept.values()))
     for row, text_id in zip(kept.values(), text_ids, strict=True):

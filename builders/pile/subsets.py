@@ -56,15 +56,13 @@ def write_subsets(
 
     def write(cells: list[GridCell]) -> None:
         method, domain = grid.slots[cells[0].slot].method, grid.recipe.domains[cells[0].domain]
-        cuts = method == "truncate"
-        longest = grid.recipe.bins[-1][1] if cuts else 0
+        is_cut = method == "truncate"
+        longest = grid.recipe.bins[-1][1] if is_cut else 0
         source = _Rows([selection.cells[cell] for cell in cells], stores, longest)
         for cell in cells:
             low, high = grid.edges[cell.domain, cell.slot].tolist()
-            seed, rows = (
-                grid.recipe.seeds[cell.seed],
-                source.table(selection.cells[cell], high * cuts),
-            )
+            seed = grid.recipe.seeds[cell.seed]
+            rows = source.table(selection.cells[cell], high if is_cut else 0)
             provenance = {
                 "domain": domain,
                 "method": method,
@@ -82,9 +80,8 @@ def write_subsets(
     # A domain's truncate bins share documents; the other methods' bins do not.
     sharing = defaultdict(list)
     for cell in selection.cells:
-        sharing[
-            cell.domain, None if grid.slots[cell.slot].method == "truncate" else cell.slot
-        ].append(cell)
+        slot = None if grid.slots[cell.slot].method == "truncate" else cell.slot
+        sharing[cell.domain, slot].append(cell)
     with (
         progress("Writing", len(selection.cells), "subset") as bar,
         ThreadPoolExecutor(workers) as pool,

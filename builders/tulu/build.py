@@ -23,7 +23,7 @@ from miaforge.builders.tulu.wrapping import (
 from miaforge.core.benchmark import BenchmarkWriter
 from miaforge.core.chat import Chat
 from miaforge.core.errors import InputError
-from miaforge.core.hashing import digests
+from miaforge.core.hashing import digests, hex_ids
 from miaforge.core.manifest import LabelScope, Provenance
 from miaforge.core.readers.batches import as_batches
 from miaforge.core.readers.sources import Source
@@ -135,7 +135,7 @@ class _Reader:
             exchange.place,
             Chat.of_exchange(prompt, response).text,
             exchange.id,
-            group=f"{digests([shared])[0]:016x}",
+            group=hex_ids(digests([shared]))[0],
             prompt=prompt,
             response=response,
             source=name,

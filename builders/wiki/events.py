@@ -70,13 +70,13 @@ def fill_events(
 ) -> Provenance:
     wiki = client.wiki()
     drops = Drops()
-    texts: set[str] = set()
+    openings: set[str] = set()
     classes: list[list[WikiRow]] = []
     empty_roots: list[str] = []
     for member in (True, False):
         roots = settings.roots(member)
         walk = CategoryWalk(client, roots, settings.depth, settings.seed)
-        classes.append(_collect(client, walk, settings, member, drops, texts))
+        classes.append(_collect(client, walk, settings, member, drops, openings))
         empty_roots += (root for root in roots if root in walk.empty_roots)
     empty = _named(list(dict.fromkeys(empty_roots)))
     longest = max(settings.lengths)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from typing import Any
 
+from miaforge.builders.overlap import OVERLAP_CORPUS
 from miaforge.builders.wiki.cleaner import CLEANER_VERSION, release_with
 from miaforge.builders.wiki.pages import LICENSE, Dropped, PageSource
 from miaforge.builders.wiki.recipe import PairFinder, PairRules
@@ -60,7 +61,7 @@ class EarlierVersion:
             WikiRow(entry.model_copy(update={"overlap": None}), texts[entry.revision_id])
             for entry in entries
         ]
-        sources = [source for source in manifest.sources if source.role != "overlap corpus"]
+        sources = [source for source in manifest.sources if source.role != OVERLAP_CORPUS]
         return cls(rows, sources, details)
 
 
@@ -133,18 +134,18 @@ def _collect(
 
     Up to the first, every member is known to have stood. Up to the last, no non-member was there.
     """
-    judge = PairFinder(recipe, source.wiki.edition)
+    finder = PairFinder(recipe, source.wiki.edition)
     taken, texts = {row.entry.page_id for row in kept}, {row.text for row in kept}
     rows: list[WikiRow] = []
     members_until, unseen_until = recipe.moments.member, recipe.moments.eve
     with searching("Pairs", wanted, "pair", drops) as search:
-        for page in source.pages(judge.screen, seed) if wanted else ():
+        for page in source.pages(finder.screen, seed) if wanted else ():
             with search.page():
                 if isinstance(page, Dropped):
                     raise page
                 if page.id in taken:
                     continue
-                pair = judge.pair(page)
+                pair = finder.pair(page)
                 if any(lead.text in texts for lead in pair):
                     raise Dropped("same lead as another page")
                 texts.update(lead.text for lead in pair)

@@ -9,6 +9,7 @@ from typing import Annotated
 import pyarrow as pa
 
 from miaforge.builders.base import Seed, SourceBuilder
+from miaforge.builders.overlap import OVERLAP_CORPUS
 from miaforge.builders.rebuilding import Rebuilding, files_below
 from miaforge.builders.wiki.client import Access, Client, given_contact, trusted_api
 from miaforge.builders.wiki.dates import Day
@@ -112,7 +113,7 @@ def _dumps(job: Rebuilding, options: WikiRebuildOptions) -> Paths | None:
     """The dumps to rebuild from, or None for the API."""
     if options.dump is not None and options.api_url is not None:
         raise InputError("choose one source: --dump or --api-url")
-    sources = [source for source in job.manifest.sources if source.role != "overlap corpus"]
+    sources = [source for source in job.manifest.sources if source.role != OVERLAP_CORPUS]
     if options.dump or options.api_url or any(source.role != "dump" for source in sources):
         return options.dump
     # Every row has its own hash, so the files' hashes need not be checked.
