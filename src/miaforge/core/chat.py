@@ -73,9 +73,8 @@ class Chat:
         try:
             chat = cls(*(orjson.loads(row.get(name) or "null") for name in JSON_COLUMNS))
             # A benchmark may be a stranger's, and what is checked must be what is scored.
-            texts = [turn.get(key, "") for turn in chat.turns for key in ("content", "input")]
-            is_text = all(isinstance(text, str) for text in texts)
-            if is_text and (chat.prompt, chat.response) == (row["prompt"], row["response"]):
+            sides = row["prompt"], row["response"]
+            if _is_well_formed(chat) and (chat.prompt, chat.response) == sides:
                 return chat
         except (ValueError, TypeError, KeyError, AttributeError):
             pass
@@ -144,6 +143,15 @@ class Chat:
     @property
     def _dialogue(self) -> list[Turn]:
         return [turn for turn in self.turns if turn["role"] not in SYSTEM_ROLES]
+
+
+def _is_well_formed(chat: Chat) -> bool:
+    """Whether each field has the type that it is declared with."""
+    for turn in chat.turns:
+        texts = turn.get("role"), turn.get("content"), turn.get("input", "")
+        if not all(isinstance(text, str) for text in texts):
+            return False
+    return isinstance(chat.tools, list | None) and isinstance(chat.variables, dict | None)
 
 
 def _joined(turns: list[Turn]) -> str:
