@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from miaforge.core.errors import InputError
+from miaforge.core.licenses import OTHER
 
 # A subset's name becomes a path, and a manifest can come from a stranger.
 SubsetName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
@@ -19,6 +20,7 @@ SideFile = Annotated[
 
 REPO_ID = r"[A-Za-z0-9_][A-Za-z0-9_.-]*/[A-Za-z0-9_][A-Za-z0-9_.-]*"
 VERSION = r"[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z]+(\.[0-9A-Za-z]+)*)?"
+Version = Annotated[str, StringConstraints(pattern=f"^{VERSION}$")]
 BlindSelection = Literal["none", "judged", "unjudged"]
 
 
@@ -75,7 +77,7 @@ class Provenance(Stored):
     labels_hold_for: LabelScope
     seeds: list[int] = []
     drops: dict[str, int] = {}
-    license: str = "other"  # a Hub licence id
+    license: str = OTHER  # a Hub licence id
     redistributable: bool = True
     notes: list[str] = []  # shown after the build and on the card
     details: dict[str, Any] = {}
@@ -91,7 +93,7 @@ class SubsetRecord(Stored):
 
 class Publication(Stored):
     repo: Annotated[str, StringConstraints(pattern=f"^{REPO_ID}$")]
-    version: Annotated[str, StringConstraints(pattern=f"^{VERSION}$")]
+    version: Version
     # If the text is withheld: the content hash of each data file, which then has ids and hashes.
     withheld: dict[str, str] | None = None
 

@@ -52,7 +52,10 @@ class Processes(Workers):
                 start(worker)
 
     def everywhere(self, function: Callable[[], object]) -> None:
-        """It follows each worker's current task, and is not waited for."""
+        """It follows each worker's current task, and is not waited for.
+
+        Call it last: a later `run` would take its unread result for a task's.
+        """
         for worker in self._processes:
             with suppress(OSError):
                 worker.send_bytes(cloudpickle.dumps(function))

@@ -5,18 +5,15 @@ import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import StringConstraints, ValidationError
+from pydantic import ValidationError
 
 from miaforge.core.benchmark import MANIFEST, Benchmark, load_benchmark
 from miaforge.core.console import notify, progress
 from miaforge.core.errors import InputError
-from miaforge.core.manifest import VERSION, Stored
+from miaforge.core.manifest import Stored, Version
 from miaforge.core.options import PathLike
 from miaforge.core.readers.sources import HUB_ID, could_be_hub_id
-
-Version = Annotated[str, StringConstraints(pattern=f"^{VERSION}$")]
 
 UNFINISHED = "unfinished-upload.json"
 _DOWNLOADS_AT_ONCE = 8

@@ -88,9 +88,9 @@ class Auroc:
         members, nonmembers = 1 / np.square(shares).sum(axis=1)
         return cls(value, pulls / np.sqrt(1 - shares.max(axis=0)), (members, nonmembers))
 
-    def cross_validated(self, is_so: bool = True) -> "Auroc":
-        """The same AUROC, known to come from out-of-fold scores."""
-        return replace(self, variance_factor=CROSS_VALIDATION_VARIANCE) if is_so else self
+    def cross_validated(self, is_out_of_fold: bool = True) -> "Auroc":
+        """The same AUROC, with the larger variance of out-of-fold scores if it came from such."""
+        return replace(self, variance_factor=CROSS_VALIDATION_VARIANCE) if is_out_of_fold else self
 
     def interval(self, level: float = 0.95) -> Interval:
         """Wilson's interval at the sample size that the variance implies, or NaN if withheld."""

@@ -24,6 +24,7 @@ from miaforge.validity.verdict import FEWEST_GROUPS, FEWEST_ROWS, Judgement
 
 FOLDER = "validity"
 _COLUMNS = ("id", "text", "label", "group", *CHAT_COLUMNS)
+_MOST_STRATA, _ROWS_PER_STRATUM = 10, 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,13 +100,13 @@ def stored_check(
     return replace(check, blind_selection=blind_selection)
 
 
-def matched_groups(blind_scores: ArrayLike, strata: int = 10) -> NDArray[np.int64]:
+def matched_groups(blind_scores: ArrayLike) -> NDArray[np.int64]:
     """Number rows by quantile of blind score, with about 20 rows or more to a stratum.
 
     Equal scores share a stratum. `core.roc.Auroc.of` takes the result as `strata`.
     """
     ranks = midranks(blind_scores)
-    bins = np.floor(ranks * max(1, min(strata, len(ranks) // 20)))
+    bins = np.floor(ranks * max(1, min(_MOST_STRATA, len(ranks) // _ROWS_PER_STRATUM)))
     return np.asarray(np.unique(bins, return_inverse=True)[1], np.int64)
 
 
@@ -121,6 +122,7 @@ def check_files(key: str) -> tuple[str, str]:
 
 
 def read_findings(folder: Path, key: str) -> Findings:
+    """Anything but a plain file is read as empty, and so raises `ValueError` as damage does."""
     file = folder / check_files(key)[0]
     return Findings.model_validate_json(file.read_bytes() if file.is_file() else b"")
 

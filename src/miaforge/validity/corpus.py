@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from miaforge.core.chat import Chat
 from miaforge.core.hashing import Hashes, digests, sample_keys
+from miaforge.core.limits import BATCH_BYTES
 from miaforge.core.roc import Mask
 from miaforge.core.words import split_words
 from miaforge.validity.arrays import Ints, Rows
@@ -18,7 +19,6 @@ from miaforge.validity.units import find_units
 HEAD, TAIL = 3000, 1000  # the characters of a long text that the text classifiers read
 _SYSTEM_CHARACTERS = 1000
 _YEAR = re.compile(r"(?:19(?<!\d..)|20(?<!\d..))\d\d(?!\d)", re.ASCII)
-_BATCH_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Corpus:
             copies.append(digests(plain))
         lengths = {"words": words, "characters": characters}
         for part in ("prompt", "response"):
-            if part in table.column_names and pa.types.is_string(_plain_type(table[part])):
+            if part in table.column_names and table[part].type in (pa.string(), pa.large_string()):
                 texts_of_part = (text for batch in _batches(table[part]) for text in batch)
                 lengths[f"{part} words"] = [len(split_words(text)) for text in texts_of_part]
         is_member = np.array(table["label"].to_pylist()) == 1
@@ -118,11 +118,7 @@ def spread(is_member: Mask, groups: Hashes, keys: Hashes) -> Iterator[Rows]:
         yield rows[np.argsort(turns, kind="stable")]
 
 
-def _plain_type(column: pa.ChunkedArray) -> pa.DataType:
-    return pa.string() if pa.types.is_large_string(column.type) else column.type
-
-
 def _batches(column: pa.ChunkedArray) -> Iterator[list[str]]:
-    step = max(1, _BATCH_BYTES * len(column) // max(column.nbytes, 1))
+    step = max(1, BATCH_BYTES * len(column) // max(column.nbytes, 1))
     for start in range(0, len(column), step):
         yield [text or "" for text in column.slice(start, step).to_pylist()]

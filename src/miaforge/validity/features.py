@@ -11,10 +11,10 @@ from miaforge.core.compiling import compiled
 from miaforge.core.word_kernels import mix
 from miaforge.core.words import is_spaced
 from miaforge.validity.arrays import Ints, Rows
+from miaforge.validity.findings import END, START
 
 LONGEST_NGRAM = 5
-START, END = "\x02", "\x03"  # frame a text, so that how it opens and closes is a feature
-_MOST_FEATURES = 1 << 21
+_MOST_WORDS, _MOST_NGRAMS = 1 << 20, 1 << 21
 _SPACE, _LETTER, _SINGLE = 0, 1, 2  # the last stands alone: a mark, or an unspaced character
 Ids = NDArray[np.int32]
 
@@ -40,7 +40,8 @@ class Vocabulary:
     def __init__(self, texts: Sequence[str], words: bool) -> None:
         self._words = words
         self._text, points, offsets = self._encode(texts)
-        room = min(len(points) * (1 if words else LONGEST_NGRAM) + 1, _MOST_FEATURES >> words)
+        most_features = _MOST_WORDS if words else _MOST_NGRAMS
+        room = min(len(points) * (1 if words else LONGEST_NGRAM) + 1, most_features)
         self._slots = np.zeros((2 << (room - 1).bit_length(), 2), np.uint32)  # hash, id + 1
         self._spans = np.zeros((room, 2), np.int32)
         self._size = 0

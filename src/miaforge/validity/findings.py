@@ -7,6 +7,7 @@ from pydantic import Field
 from miaforge.core.manifest import Stored
 
 METHOD = 2  # a change to any baseline or statistic needs a new number
+START, END = "\x02", "\x03"  # frame a text, so that how it opens and closes is a feature
 BaselineName = Literal["length", "dates", "words", "character_ngrams", "rare_ngrams"]
 FluencyStatus = Literal[
     "checked",

@@ -1,16 +1,15 @@
 """Folds for cross-validation, which keep units whole and are even in both classes."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from miaforge.core.hashing import Hashes, sample_keys
+from miaforge.core.roc import Mask
+from miaforge.validity.arrays import Ints
 
 FOLDS = 5
 
 
-def deal_folds(
-    units: Hashes, is_member: NDArray[np.bool], seed: int, count: int = FOLDS
-) -> NDArray[np.int64]:
+def deal_folds(units: Hashes, is_member: Mask, seed: int, count: int = FOLDS) -> Ints:
     """Each row's fold. Units go, largest first, to the fold that has least of their classes."""
     names, unit_of = np.unique(units, return_inverse=True)
     members, others = (np.bincount(unit_of, side) for side in (is_member, ~is_member))

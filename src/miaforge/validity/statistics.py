@@ -76,8 +76,8 @@ def measure(
     rank_sum = RankSum.of(scores, is_member, unit_of, cross_validated)
     lead, error = rank_sum.lead, rank_sum.error
     p_value = math.erfc(abs(lead) / error / math.sqrt(2)) if error > 1e-12 else 1.0
-    auroc = Auroc.of(scores, is_member, unit_of)
-    low, high = (auroc.cross_validated() if cross_validated else auroc).interval(_LEVEL)
+    auroc = Auroc.of(scores, is_member, unit_of).cross_validated(cross_validated)
+    low, high = auroc.interval(_LEVEL)
     if math.isnan(low):
         low, high = 0.0, 1.0
     return Baseline(

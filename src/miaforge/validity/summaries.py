@@ -2,7 +2,7 @@
 
 import json
 
-from miaforge.validity.findings import Leak, Overlap
+from miaforge.validity.findings import END, START, Leak, Overlap
 from miaforge.validity.verdict import FEWEST_GROUPS, FEWEST_ROWS, MARGIN, TEST_LEVEL, Judgement
 
 BASELINE_WORDS: dict[str, str] = {
@@ -74,8 +74,8 @@ def describe(leak: Leak) -> str:
     noun: str = "sequence" if leak.kind == "characters" else leak.kind
     if not text:
         return f"a withheld {noun}"
-    if leak.kind == "characters" and (bare := text.strip("\x02\x03")) != text:
-        text, noun = bare, "opening" if text[0] == "\x02" else "ending"
+    if leak.kind == "characters" and (bare := text.strip(START + END)) != text:
+        text, noun = bare, "opening" if text[0] == START else "ending"
     return f"the {noun} {json.dumps(text, ensure_ascii=not text.isprintable())}"
 
 

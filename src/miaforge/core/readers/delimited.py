@@ -17,7 +17,8 @@ from miaforge.core.readers.sources import Source
 # An exported row names here the cells that got an apostrophe, lest they run as formulas.
 ESCAPED_COLUMN = "miaforge_escaped"
 HEADER_WITHIN_LINES, _HEADER_WITHIN_CHARACTERS = 50, 1 << 20
-_NO_SEPARATOR = "\uffff"
+_NO_SEPARATOR = "\uffff"  # a non-character, for a file of one column
+_STRAY_QUOTE = 'text follows a closing quote; write a quote inside quotes as ""'
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,6 @@ def _rows(source: Source, dialect: CsvDialect) -> Iterator[tuple[int, list[str]]
             raise too_long(f"{source}:{line}", "cell") from error
         fault = "a quote is never closed" if "end of data" in str(error) else _STRAY_QUOTE
         raise InputError(f"{source}:{line}: {fault}") from error
-
-
-_STRAY_QUOTE = 'text follows a closing quote; write a quote inside quotes as ""'
 
 
 def _has_bare_quotes(source: Source, dialect: CsvDialect) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from miaforge.core.chat import Chat, Turn
+from miaforge.core.chat import TURN_SEPARATOR, Chat, Turn
 from miaforge.core.errors import InputError
 from miaforge.core.readers.turns import (
     checked_text,
@@ -103,7 +103,8 @@ def _with_input(turn: Turn, task_input: str) -> Turn:
     """Joined as LLaMA-Factory joins them. Alpaca's own format needs them apart."""
     if not turn["content"]:
         return {**turn, "content": task_input}
-    return {**turn, "content": f"{turn['content']}\n{task_input}", "input": task_input}
+    content = f"{turn['content']}{TURN_SEPARATOR}{task_input}"
+    return {**turn, "content": content, "input": task_input}
 
 
 def _preferred_exchange(parts: Parts, place: str) -> list[Turn]:

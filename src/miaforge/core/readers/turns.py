@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from miaforge.core.chat import NO_CONTENT, Turn
+from miaforge.core.chat import NO_CONTENT, TURN_SEPARATOR, Turn
 from miaforge.core.errors import InputError
 from miaforge.core.limits import MAX_RECORD_BYTES, too_long
 
@@ -116,8 +116,9 @@ def _turn(given: Any, place: str) -> Turn:
         turn[NO_CONTENT] = True
     if given.get("weight") == 0:
         turn["weight"] = 0
-    if isinstance(given.get("input"), str) and turn["content"].endswith(f"\n{given['input']}"):
-        turn["input"] = given["input"]  # an Alpaca row that was exported
+    task_input = given.get("input")
+    if isinstance(task_input, str) and turn["content"].endswith(TURN_SEPARATOR + task_input):
+        turn["input"] = task_input  # an Alpaca row that was exported
     if isinstance(given.get("omitted"), str):
         turn["omitted"] = given["omitted"]
     return turn | _plain_json(extras, place) if extras else turn
