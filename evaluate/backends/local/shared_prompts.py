@@ -96,11 +96,15 @@ class SharedPrompts:
             shape = length, count, part.shape[1], part.shape[3]
             return self._buffers.take(shape, dtype, part.device).permute(1, 2, 0, 3)
 
-        parts, size = (found.keys, found.values), len(self._prompts)
+        def for_prompts(part: Tensor) -> Tensor:
+            shape = len(self._prompts), part.shape[1], int(self._lengths.max()), part.shape[3]
+            return torch.zeros(shape, dtype=dtype, device=part.device)
+
+        parts = found.keys, found.values
         slots, steps = self._room
         return _Layer(
-            stored(found.keys, size, 1)[:, :, 0],
-            *(stored(part, size, self._lengths.max()).zero_().contiguous() for part in parts),
+            stored(found.keys, len(self._prompts), 1)[:, :, 0],
+            *map(for_prompts, parts),
             *(stored(part, slots | 1, steps) for part in parts),  # odd strides spread over a cache
         )
 
