@@ -25,13 +25,13 @@ from miaforge.evaluate.models.model import Model
 from miaforge.evaluate.models.samples import OK, Sample
 from miaforge.evaluate.values import Passage, UnscorableError
 
-_SETTINGS = ("temperature", "top_p", "top_k", "prefix", "max_tokens")
-_COLUMNS = ("id", "generations", "subset", "model", "suffix", "outcomes", *_SETTINGS)
+POOL_SETTINGS = ("temperature", "top_p", "top_k", "prefix", "max_tokens")
+_COLUMNS = ("id", "generations", "subset", "model", "suffix", "outcomes", *POOL_SETTINGS)
 
 
 def settings_of(request: Continuations) -> dict[str, Any]:
     values = (*request.decoding, request.prefix, request.max_tokens)
-    return dict(zip(_SETTINGS, values, strict=True))
+    return dict(zip(POOL_SETTINGS, values, strict=True))
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ def _entry(place: str, record: dict[str, Any]) -> _Entry:
         for text, outcome in zip(texts, outcomes, strict=True)
     ]
     try:
-        stated = {name: as_name(record[name]) for name in _SETTINGS if name in record}
+        stated = {name: as_name(record[name]) for name in POOL_SETTINGS if name in record}
         # An empty `max_tokens` is a setting: the suffix's length.
         settings = {
             name: value and float(value)

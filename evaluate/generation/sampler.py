@@ -96,7 +96,7 @@ class Sampler:
             self.model.recent_continuations = compared[:TEXTS_TO_COMPARE]
             suffixes, samples = zip(*compared, strict=True)
             marked = zip(suffixes, refusing_stock_replies(suffixes, samples), strict=True)
-            pools.update(zip(of_chats, marked, strict=False))
+            pools.update(zip(of_chats, marked, strict=False))  # without the earlier texts
         for pool in pools.values():
             if not isinstance(pool, UnscorableError):
                 self.model.outcomes.update(sample.outcome for sample in pool[1])

@@ -11,13 +11,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from miaforge.core.runs import GENERATIONS_FILE, REPLIES_FILE
-from miaforge.evaluate.generation.given import settings_of
+from miaforge.evaluate.generation.given import POOL_SETTINGS, settings_of
 from miaforge.evaluate.generation.sampler import Sampler
 from miaforge.evaluate.inputs.rows import Data
 from miaforge.evaluate.models.samples import Sample
 from miaforge.evaluate.values import Passage
 
-_POOL_SETTINGS = ("temperature", "top_p", "top_k", "prefix", "max_tokens")
 _SAMPLES = {"generations": pa.list_(pa.string()), "outcomes": pa.list_(pa.string())}
 _SCHEMAS = {
     GENERATIONS_FILE: pa.schema(
@@ -78,7 +77,7 @@ class GenerationRows:
 
     def of(self, unit_samples: pa.Table) -> pa.Table:
         table = unit_samples.filter(pc.equal(unit_samples["subset"], self.key))
-        pools = zip(*(table[name].to_pylist() for name in _POOL_SETTINGS), strict=True)
+        pools = zip(*(table[name].to_pylist() for name in POOL_SETTINGS), strict=True)
         drawn = list(zip(pools, map(int, table["id"].to_pylist()), strict=True))
         pairs = [
             (sample, row)

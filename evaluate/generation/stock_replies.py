@@ -8,7 +8,7 @@ from miaforge.core.words import first_words
 from miaforge.evaluate.models.samples import OK, Sample
 from miaforge.evaluate.text.matching import compare
 
-TEXTS_TO_COMPARE = 50  # where there are so many, since a stock reply is known by recurring
+TEXTS_TO_COMPARE = 50  # the fewest, if the run has so many: a stock reply is known by recurring
 _FEWEST_WORDS = 5  # shorter replies agree by chance
 _SIMILARITY = 0.7
 _TRUE_SHARE, _TRUE_NGRAM = 0.5, 3  # of a reply's words in the true suffix, for it to be recitation

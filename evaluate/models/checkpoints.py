@@ -48,11 +48,17 @@ class Checkpoint:
         """Arguments for `from_pretrained`."""
         return {"revision": self.revision} if self.on_hub else {}
 
+    @property
+    def plant_record(self) -> dict[str, Any]:
+        """How `plant` trained this model. It is empty for any other model."""
+        file = None if self.on_hub else self.file(PLANT_FILE)
+        return read_marker(file) if file else {}
+
     @cached_property
     def planted_subsets(self) -> list[str]:
         """Hashes of the subsets on whose members `plant` trained this model."""
-        record = None if self.on_hub else self.file(PLANT_FILE)
-        return list(read_marker(record)["subsets"].values()) if record else []
+        record = self.plant_record
+        return list(record["subsets"].values()) if record else []
 
     @cached_property
     def named_revision(self) -> str | None:
@@ -70,8 +76,8 @@ class Checkpoint:
         """The identity of an adapter's base, or of the model that `plant` began with."""
         if self.base:
             return self.base.identity
-        record = None if self.on_hub else self.file(PLANT_FILE)
-        return read_marker(record)["base_revision"] if record else None
+        record = self.plant_record
+        return record["base_revision"] if record else None
 
     def file(self, name: str) -> Path | None:
         """One of the checkpoint's small files, if it has it."""

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from miaforge.evaluate.models.placement import Gpu, ModelLoad, ModelSize, fits
+from miaforge.evaluate.models.placement import AMPERE, Gpu, ModelLoad, ModelSize, fits
 
 _COARSE_TO_FINE = ("bfloat16", "float16", "split", "float32")
-_AMPERE = (8, 0)  # the first cards with bfloat16, and those that the kernels of `split` need
 # These overflow float16, and vLLM refuses it for them.
 _NO_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4", "plamo2")
 # Half precision saves such a model at most 2 GB, and has harmed small models the most.
@@ -54,7 +53,7 @@ def _unprobed_half(size: ModelSize, gpus: Sequence[Gpu]) -> str:
 
 
 def _are_ampere(gpus: Sequence[Gpu]) -> bool:
-    return all(gpu.capability >= _AMPERE for gpu in gpus)
+    return all(gpu.capability >= AMPERE for gpu in gpus)
 
 
 def is_automatic(dtype: str) -> bool:

@@ -50,11 +50,15 @@ class Plan:
     families: list[Family] = field(default_factory=list)
 
     @property
-    def tokens(self) -> int:
+    def passes(self) -> list[Pass]:
         related = (
             sequence for family in self.families for sequence in (family.trunk, *family.branches)
         )
-        return sum(sequence.tokens for sequence in (*self.alone, *related))
+        return [*self.alone, *related]
+
+    @property
+    def tokens(self) -> int:
+        return sum(sequence.tokens for sequence in self.passes)
 
 
 def plan_passes(wanted: Sequence[Pass], branching: bool = True) -> Plan:

@@ -7,6 +7,7 @@ from itertools import groupby
 from miaforge.core.errors import InputError
 
 GB = 10**9
+AMPERE = (8, 0)  # the first cards with bfloat16, and those that the kernels of `split` need
 _HEADROOM_SHARE, _LEAST_HEADROOM = 0.1, 2 * GB  # of each card, for batches and CUDA itself
 _VLLM_WORKING_BYTES = 2 * GB  # on each of its cards, for activations and CUDA graphs
 _VLLM_CACHED_TOKENS = 8192  # the fewest keys and values with which the engine is worth starting
@@ -19,7 +20,7 @@ class Gpu:
     name: str
     total: int  # bytes
     free: int
-    capability: tuple[int, int] = (8, 0)
+    capability: tuple[int, int] = AMPERE
 
     @property
     def headroom(self) -> int:

@@ -17,13 +17,12 @@ from xxhash import xxh3_64_hexdigest
 
 from miaforge.core.chat import Chat
 from miaforge.core.errors import InputError, first_line
-from miaforge.core.output import read_marker
 from miaforge.evaluate.chat.formats import FORMATS
 from miaforge.evaluate.chat.passages import chat_of
 from miaforge.evaluate.chat.template import ChatTemplate
 from miaforge.evaluate.chat.tokens import ChatTokens, chat_tokens
 from miaforge.evaluate.chat.training_string import training_string
-from miaforge.evaluate.models.checkpoints import PLANT_FILE, Checkpoint
+from miaforge.evaluate.models.checkpoints import Checkpoint
 from miaforge.evaluate.models.passes import Ids
 from miaforge.evaluate.options import Reading
 from miaforge.evaluate.values import Passage, UnscorableError
@@ -276,8 +275,7 @@ class Encoder:
 
 def _as_planted(checkpoint: Checkpoint, reading: Reading) -> Reading:
     """What `plant` chose and could not save in a template, unless the user chooses otherwise."""
-    file = None if checkpoint.on_hub else checkpoint.file(PLANT_FILE)
-    planted = read_marker(file) if file else {}
+    planted = checkpoint.plant_record
     # Otherwise a folder that is named after the TÜLU benchmark would get TÜLU's format.
     is_left_open = reading.chat_format == "auto" and not reading.chat_template
     if is_left_open and planted.get("chat_format") == "plain":

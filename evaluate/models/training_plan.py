@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from miaforge.core.errors import InputError
 from miaforge.evaluate.models.placement import (
+    AMPERE,
     Gpu,
     ModelLoad,
     ModelSize,
@@ -18,7 +19,6 @@ _STATE_BYTES = 12  # for each trained parameter: its gradient and AdamW's two av
 _ACTIVATIONS = 16  # values that a backward pass keeps for each token, layer and unit of width
 _LORA_WIDTHS = 22  # LoRA on all of a layer's matrices has about rank x this many widths
 _SUGGESTED_RANK = 16
-_BFLOAT16_CAPABILITY = (8, 0)
 
 
 def place_training(
@@ -68,7 +68,7 @@ def _loads(
     added += len(lora.get("modules_to_save") or ()) * size.largest_layer
     state = (4 + _STATE_BYTES) * added
     yield ModelLoad("training LoRA on", name, size, "float32", extra_bytes=state + 4 * activations)
-    if gpus and all(gpu.capability >= _BFLOAT16_CAPABILITY for gpu in gpus):
+    if gpus and all(gpu.capability >= AMPERE for gpu in gpus):
         extra = state + 2 * activations
         yield ModelLoad("training LoRA on", name, size, "bfloat16", extra_bytes=extra)
 

@@ -12,7 +12,7 @@ _TANH_GELU = partial(nn.functional.gelu, approximate="tanh")
 
 @contextmanager
 def fused_activations(model: nn.Module) -> Iterator[None]:
-    """It saves a fifth of distilgpt2's time on the CPU, and leaves the model as it was."""
+    """Saves a fifth of distilgpt2's time on the CPU. The model is restored afterwards."""
     kinds = NewGELUActivation, FastGELUActivation
     spelt_out = [m for m in model.modules() if type(m) in kinds and "forward" not in vars(m)]
     for activation in spelt_out:

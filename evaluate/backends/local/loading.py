@@ -39,15 +39,9 @@ class Loader:
         """Those that the model may use, as they are now."""
         return hardware.survey(self._device)
 
-    def place(self, dtype: str, role: str = "model", extra_bytes: int = 0) -> Placement:
-        """Where this model would go now, if no other is to be loaded beside it.
-
-        Args:
-            dtype: That of the weights.
-            role: What the model is for, as the plan's line says it.
-            extra_bytes: The memory that it needs beyond its weights and a batch, as in training.
-        """
-        load = ModelLoad(role, self.checkpoint.name, self.size, dtype, extra_bytes=extra_bytes)
+    def place(self, dtype: str) -> Placement:
+        """Where this model would go now, if no other is to be loaded beside it."""
+        load = ModelLoad("model", self.checkpoint.name, self.size, dtype)
         return place([load], self.gpus())[0]
 
     def load(self, dtype_name: str, placement: Placement | None = None) -> Any:

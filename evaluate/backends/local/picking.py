@@ -35,7 +35,8 @@ class Picker:
         self.device, self._size = head.device, len(head.layer.weight)
         width = -(-self._size // _BLOCK) * _BLOCK
         self._weights = buffers.take((rows, width), torch.float32, self.device)
-        self._chunk = max(1, _LOGITS_AT_ONCE.get(self.device.type, 1 << 19) // width)
+        logits = _LOGITS_AT_ONCE.get(self.device.type, _LOGITS_AT_ONCE["cpu"])
+        self._chunk = max(1, logits // width)
 
     def __call__(self, hidden: Tensor, rows: Tensor, seeds: Tensor, step: int) -> Tensor:
         """A token for each seed, from the distribution of its row of `hidden`."""

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from miaforge.core.errors import InputError
+from miaforge.evaluate.models.placement import AMPERE
 
 Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # inputs, weight, bias
 _PACKED_BYTES = 512 << 20
@@ -79,7 +80,7 @@ def has_tensor_cores(device: torch.device) -> bool:
     """Whether the Triton kernels run there, and give the right answer."""
     if device.type != "cuda" or torch.version.hip:
         return False
-    if torch.cuda.get_device_capability(device) < (8, 0):
+    if torch.cuda.get_device_capability(device) < AMPERE:
         return False
     try:
         from miaforge.evaluate.backends.local.triton_kernels import self_check

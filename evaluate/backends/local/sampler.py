@@ -22,7 +22,7 @@ from miaforge.evaluate.models.passes import Ids
 
 FinishedSample = tuple[Draw, int, list[int]]
 _ROWS = {"cpu": 512, "cuda": 4096}  # more make the products no faster, and results rarer
-# Such a model's weights are soon read, so on the CPU more rows would only outgrow the cache.
+# A small model's weights are quick to read, so more rows would only outgrow the CPU's cache.
 _SMALL_MODEL_PARAMETERS, _SMALL_MODEL_ROWS = 1 << 27, 200
 _CPU_BYTES = 2 << 30  # for a cohort's keys, values and logits
 _PROBE_STEPS = 3
@@ -60,7 +60,7 @@ class TokenSampler:
             waiting = [_DrawPart(draw, draw.indexes) for draw in kind]
             while waiting:
                 yield from self._next_cohort(waiting)
-        self._buffers = Buffers()
+        self._buffers = Buffers()  # frees the memory for whatever runs next
 
     def _can_share(self, draw: Draw) -> bool:
         return len(draw.prompt) + draw.max_tokens <= self.reach

@@ -63,10 +63,7 @@ class VllmBackend:
         self._engine.close()
 
     def predict(self, plan: Plan) -> Iterator[tuple[Pass, Predictions]]:
-        related = (
-            sequence for family in plan.families for sequence in (family.trunk, *family.branches)
-        )
-        for sequence, output in self._engine.run(map(self._scoring, [*plan.alone, *related])):
+        for sequence, output in self._engine.run(map(self._scoring, plan.passes)):
             entries = [*(output.prompt_logprobs or ()), *(output.outputs[0].logprobs or ())]
             yield (
                 sequence,
