@@ -1,1 +1,1 @@
-"""Dataset cards."""
+"""Dataset cards, and publishing to the Hub."""

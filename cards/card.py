@@ -11,7 +11,7 @@ from miaforge.cards.evidence import Checks, attack_results, validity, verdicts
 from miaforge.cards.lineage import Describer, history, notes, title
 from miaforge.cards.markdown import escape, figure, long_table, section
 from miaforge.cards.plots import LENGTH_PLOT, MOST_PANELS, length_plot
-from miaforge.cards.results import RESULTS, read_results
+from miaforge.cards.results import recorded_results
 from miaforge.cards.sample_rows import sample_rows
 from miaforge.cards.usage import columns, usage
 from miaforge.core.benchmark import data_file
@@ -31,7 +31,7 @@ def write_card(folder: Path, manifest: Manifest, about: Describer) -> None:
     `about` gives the words for each step of the benchmark's history.
     """
     checks = recorded_checks(folder, manifest)
-    results = read_results(folder).rows if RESULTS in manifest.file_sha256 else []
+    results = recorded_results(folder, manifest)
     name = title(manifest, about)
     version = f", version {manifest.published.version}" if manifest.published else ""
     sections = [

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from miaforge.core.benchmark import Benchmark
 from miaforge.core.errors import InputError
-from miaforge.core.manifest import Stored
+from miaforge.core.manifest import Manifest, Stored
 from miaforge.core.runs import METRICS_FILE, VOUCHED, Run
 
 RESULTS = "results.json"
@@ -45,12 +45,17 @@ def read_results(folder: Path) -> AttachedResults:
     return AttachedResults.model_validate_json((folder / RESULTS).read_bytes())
 
 
+def recorded_results(folder: Path, manifest: Manifest) -> list[AttachedResult]:
+    """A file of results counts only if the manifest has its hash."""
+    return read_results(folder).rows if RESULTS in manifest.file_sha256 else []
+
+
 def attached(benchmark: Benchmark, runs: Iterable[Run]) -> AttachedResults:
     """The results that the folder has, with those of `runs` added or in their place."""
-    rows = read_results(benchmark.path).rows if RESULTS in benchmark.manifest.file_sha256 else []
+    rows = recorded_results(benchmark.path, benchmark.manifest)
+    # Subsets are matched by their hashes, since a study renames them and may hold others.
+    by_hash = {record.sha256: name for name, record in benchmark.manifest.subsets.items()}
     for run in runs:
-        # Subsets are matched by their hashes, since a study renames them and may hold others.
-        by_hash = {record.sha256: name for name, record in benchmark.manifest.subsets.items()}
         scored = run.info.get("subsets", {}).items()
         names = {name: by_hash[sha256] for name, sha256 in scored if sha256 in by_hash}
         if METRICS_FILE not in run.info["files"] or not names:

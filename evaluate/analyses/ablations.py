@@ -20,9 +20,8 @@ def ablations(grid: Grid) -> pd.DataFrame:
     rows = grid.with_variants.assign(family=grid.with_variants["attack"].map(family))
     rows = rows[rows.groupby("family")["attack"].transform("nunique") > 1]
     variants = list(zip(rows["attack"], rows["settings"], strict=True))
-    points = cache(
-        lambda attack_names: list(_points(attack_names))
-    )  # cells usually hold the same variants
+    # Cells usually hold the same variants.
+    points = cache(lambda of_cell: list(_points(of_cell)))
     found = pd.DataFrame(
         [
             (places[place], *point)

@@ -123,6 +123,5 @@ def _levels(stated: dict[str, Any]) -> dict[str, Any]:
 def _ordered(table: pd.DataFrame, column: str, levels: list[str]) -> pd.DataFrame:
     places = {level: place for place, level in enumerate(levels)}
     kept = table[table[column].isin(levels)]
-    return kept.sort_values(column, key=lambda names: names.map(places), kind="stable").reset_index(
-        drop=True
-    )
+    ordered = kept.sort_values(column, key=lambda names: names.map(places), kind="stable")
+    return ordered.reset_index(drop=True)

@@ -5,7 +5,8 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from miaforge.core.errors import InputError
-from miaforge.evaluate.inputs.row_selection import Mask, whole_groups
+from miaforge.core.roc import Mask
+from miaforge.evaluate.inputs.row_selection import whole_groups
 
 HOLD_OUT_SHARE = 0.2
 

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 
-from miaforge.core.roc import Floats
+from miaforge.core.roc import Floats, Mask
 from miaforge.evaluate.analyses.labels import held_out
 from miaforge.evaluate.analyses.sample import MeasuredRows, class_means, shuffled_band
-from miaforge.evaluate.inputs.row_selection import Mask
 from miaforge.evaluate.models.model import Model
 from miaforge.evaluate.models.tokenizing import Encoded
 

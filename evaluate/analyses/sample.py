@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
-from miaforge.core.roc import Floats
+from miaforge.core.roc import Floats, Mask
 from miaforge.evaluate.analyses.labels import shuffled
-from miaforge.evaluate.inputs.row_selection import Mask
 from miaforge.evaluate.models.model import Model
 from miaforge.evaluate.models.tokenizing import Encoded
 from miaforge.evaluate.values import Passage

@@ -1,6 +1,5 @@
 """What the page says of an audit: its conclusion, its documents, and what the model reproduces."""
 
-import csv
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -11,9 +10,10 @@ import orjson
 
 from miaforge.core.phrases import counted
 from miaforge.core.runs import AUDIT_METHOD, DOCUMENTS_FILE, REPRODUCED_FILE, Run
+from miaforge.evaluate.report.reading import csv_rows
 from miaforge.evaluate.report.statement import Statement
 from miaforge.evaluate.report.tables import Table
-from miaforge.evaluate.report.text import UNSHOWABLE, percent, printable
+from miaforge.evaluate.report.text import percent, printable, showable
 
 _HEADLINES = {
     "trained": ("signal", "Evidence that the model was trained on some of these documents"),
@@ -130,8 +130,7 @@ def suspect_rows(run: Run) -> list[dict[str, str]]:
     """The suspects' rows of documents.csv, or none if the run is no audit."""
     if "audit" not in run.info or DOCUMENTS_FILE not in run.info["files"]:
         return []
-    with (run.path / DOCUMENTS_FILE).open(encoding="utf-8", newline="") as file:
-        return [row for row in csv.DictReader(file) if row["set"] == "suspect"]
+    return [row for row in csv_rows(run.path / DOCUMENTS_FILE) if row["set"] == "suspect"]
 
 
 def _marked(name: str, passages: list[dict[str, Any]], by_samples: bool) -> tuple[int, Strip]:
@@ -168,7 +167,7 @@ def _mark(passage: dict[str, Any], length: int, by_samples: bool) -> Mark:
     chance = f"probability up to {percent(probability)}"
     if by_samples:
         chance = f"in the likeliest continuation, and {probability:.0%} of samples"
-    quote = UNSHOWABLE.sub("\ufffd", passage["text"]).strip()
+    quote = showable(passage["text"]).strip()
     if len(quote) > _QUOTED_CHARACTERS:
         quote = f"{quote[: _QUOTED_CHARACTERS * 3 // 4]} […] {quote[-_QUOTED_CHARACTERS // 4 :]}"
     about = f"Characters {start:,} to {end:,} · {chance}"

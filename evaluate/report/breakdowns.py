@@ -1,13 +1,12 @@
 """The results of `evaluate --by`, for the page and the terminal."""
 
-import csv
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from miaforge.core.escaping import is_formula
 from miaforge.core.runs import BREAKDOWN_FILE, Run
 from miaforge.evaluate.models.series import earlier_checkpoints
+from miaforge.evaluate.report.reading import csv_rows
 from miaforge.evaluate.report.results import Estimate
 from miaforge.evaluate.report.tables import Table
 from miaforge.evaluate.report.text import printable
@@ -25,11 +24,9 @@ def breakdown_tables(run: Run) -> Iterator[Table]:
         return
     best = _best_attacks(run)
     tables = defaultdict(list)
-    with (run.path / BREAKDOWN_FILE).open(newline="", encoding="utf-8-sig") as file:
-        for stored in csv.DictReader(file):
-            row = {name: _unescaped(cell) for name, cell in stored.items()}
-            if best.get((row["subset"], row["model"])) == row["attack"]:
-                tables[row["subset"], row["model"], row["column"]].append(_cells(row))
+    for row in csv_rows(run.path / BREAKDOWN_FILE):
+        if best.get((row["subset"], row["model"])) == row["attack"]:
+            tables[row["subset"], row["model"], row["column"]].append(_cells(row))
     has_many_models = len({model for _, model in best}) > 1
     for (subset, model, column), rows in tables.items():
         title = f"By {printable(column)}: {printable(best[subset, model])}"
@@ -59,7 +56,3 @@ def _cells(row: dict[str, str]) -> list[object]:
     # Fewer than 20 non-members cannot resolve a false positive rate of 5%.
     tpr = math.nan if "5%" in row["tpr_unresolved"].split() else figure("tpr_at_5pct_fpr")
     return [row["value"], int(row["members"]), int(row["nonmembers"]), auroc, tpr]
-
-
-def _unescaped(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and is_formula(cell[1:]) else cell

@@ -64,12 +64,11 @@ class Contents:
             if result.subset in subsets and result.model in revisions:
                 result.inputs = str(subsets[result.subset]), str(revisions[result.model])
         self._audits = [number for number, run in enumerate(self.runs) if "audit" in run.info]
-        self._families = judge(
-            [result for result in self.results if result.run not in self._audits]
-        )
+        self._judged = [result for result in self.results if result.run not in self._audits]
+        self._target_tests, self._control_tests = judge(self._judged)
         self._ranked = panels.rankings(self.results)
-        self.cells = [ranked for ranked in self._ranked if ranked[0].subset is not None]
-        self._targets = [ranked for ranked in self.cells if not ranked[0].is_control]
+        self._cells = [ranked for ranked in self._ranked if ranked[0].subset is not None]
+        self._targets = [ranked for ranked in self._cells if not ranked[0].is_control]
         self._shown = panels.without_earlier_checkpoints(self._targets)
 
     @property
@@ -86,7 +85,7 @@ class Contents:
         controls = {ranked[0].model for ranked in self._ranked if ranked[0].is_control}
         counts = {
             "run": len(self.runs),
-            "subset": len({ranked[0].subset for ranked in self.cells}),
+            "subset": len({ranked[0].subset for ranked in self._cells}),
             "attack": len({result.attack for result in self.results}),
         }
         parts = [counted(count, noun) for noun, count in counts.items() if count > 1]
@@ -101,9 +100,9 @@ class Contents:
     def conclusions(self) -> list[tuple[str, Statement, Answer]]:
         """In the field's terms and in plain words, after the run's name if it is one of several."""
         found = []
-        if self._families[0].results:
-            said = statement.attack_statement(*self._families, self._where)
-            plain = answer.attack_answer(self._families[0], said.standing)
+        if self._target_tests.results:
+            said = statement.attack_statement(self._target_tests, self._control_tests, self._where)
+            plain = answer.attack_answer(self._target_tests, said.standing)
             certainty = " ".join([plain.certainty, *statement.failures(self.runs)])
             finding = " ".join([*self._of_each_run(canaries.plain_finding), plain.finding])
             limits = " ".join([plain.limits, *self._of_each_run(canaries.plain_limit)])
@@ -132,13 +131,12 @@ class Contents:
     @property
     def validity(self) -> tuple[str, str] | None:
         """An audit has more checks than the blind one, and its statement gives their outcome."""
-        results = [result for result in self.results if result.run not in self._audits]
-        return statement.validity(self.runs, results)
+        return statement.validity(self.runs, self._judged)
 
     @property
     def control_differs(self) -> bool:
         """Whether a model that saw neither class is not at chance."""
-        return bool(self._families[1].having("signal", "reversed"))
+        return bool(self._control_tests.having("signal", "reversed"))
 
     @cached_property
     def rankings(self) -> list[Ranking]:
@@ -208,9 +206,7 @@ class Contents:
         for number, run in enumerate(self.runs):
             makers = canaries.epsilon_tables, audits.suspect_documents, provenance.failed_parts
             for table in (table for tables_of in makers for table in tables_of(run)):
-                tables.append(
-                    Table(self._titled(number, table.title), table.header, table.rows, table.note)
-                )
+                tables.append(replace(table, title=self._titled(number, table.title)))
         return tables
 
     @cached_property

@@ -12,7 +12,7 @@ import matplotlib.style
 from cycler import cycler
 from matplotlib.figure import Figure
 
-from miaforge.evaluate.report.text import UNSHOWABLE
+from miaforge.evaluate.report.text import showable
 
 # Okabe and Ito's colours, which stay distinct with every common kind of colour blindness.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
@@ -51,7 +51,7 @@ class Picture:
             svg = _saved(
                 figure, "svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
             )
-            kind, data = "svg+xml", UNSHOWABLE.sub("\ufffd", svg.decode()).encode()
+            kind, data = "svg+xml", showable(svg.decode()).encode()
             if len(data) > _LARGEST_SVG:
                 kind, data = "png", _saved(figure, "png", dpi=130)
         width, height = (round(96 * inches) for inches in figure.get_size_inches())

@@ -7,10 +7,9 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from miaforge.core.runs import Run
-from miaforge.evaluate.report.text import UNSHOWABLE, printable, shown
+from miaforge.core.runs import EXAMPLES_FILE, Run
+from miaforge.evaluate.report.text import printable, showable, shown
 
-EXAMPLES_FILE = "examples.json"
 _MOST_CHARACTERS, _MOST_LEAD, _MOST_IN_CELL = 1500, 400, 12
 ExampleKey = tuple[str, str, str]  # subset, model and attack
 
@@ -55,15 +54,15 @@ def _example(stored: dict[str, Any]) -> Example:
         label=stored.get("label"),
         score=shown(stored["score"], ".4g"),
         regenerated=stored["kind"] == "regenerated",
-        lead=_showable(lead if len(lead) <= _MOST_LEAD else f"…{lead[-_MOST_LEAD:]}"),
+        lead=showable(lead if len(lead) <= _MOST_LEAD else f"…{lead[-_MOST_LEAD:]}"),
         pieces=list(_pieces(stored["text"], stored.get("marks") or ())),
-        generation=_showable(_cut(stored.get("generation") or "")),
+        generation=showable(_cut(stored.get("generation") or "")),
     )
 
 
 def _pieces(whole: str, marks: Sequence[Sequence[Any]]) -> Iterator[tuple[str, bool]]:
     """Marks may overlap, as the tokens of one character do; the text is still shown once."""
-    text = _showable(_cut(whole))
+    text = showable(_cut(whole))
     is_marked = [False] * len(text)
     for mark in marks:
         start, end = (min(max(at, 0), _MOST_CHARACTERS, len(text)) for at in mark[:2])
@@ -74,7 +73,3 @@ def _pieces(whole: str, marks: Sequence[Sequence[Any]]) -> Iterator[tuple[str, b
 
 def _cut(text: str) -> str:
     return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"
-
-
-def _showable(text: str) -> str:
-    return UNSHOWABLE.sub("\ufffd", text)

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
+from miaforge.core.roc import Floats
 from miaforge.evaluate.report.drawing import COLOURS, GREY, INK
-from miaforge.evaluate.report.reading import Floats, ScoredRows
+from miaforge.evaluate.report.reading import ScoredRows
 from miaforge.evaluate.report.results import Result
 from miaforge.evaluate.report.text import printable
 

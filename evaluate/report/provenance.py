@@ -5,7 +5,7 @@ from typing import Any
 
 from miaforge.core.runs import Run
 from miaforge.evaluate.report.tables import Table
-from miaforge.evaluate.report.text import UNSHOWABLE, listed, shown
+from miaforge.evaluate.report.text import listed, showable, shown
 
 Facts = list[tuple[str, str]]
 
@@ -16,7 +16,7 @@ def repeating(run: Run) -> Facts:
         "Command": run.info.get("command"),
         "Study file": (run.info.get("study") or {}).get("file"),
     }
-    return [(name, UNSHOWABLE.sub("\ufffd", str(text))) for name, text in texts.items() if text]
+    return [(name, showable(str(text))) for name, text in texts.items() if text]
 
 
 def facts_of(run: Run) -> Facts:

@@ -12,14 +12,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from miaforge.core.errors import InputError, cause_of
+from miaforge.core.escaping import is_formula
 from miaforge.core.options import PathLike
+from miaforge.core.roc import Floats, Mask
 from miaforge.core.runs import METRICS_FILE, RUN_FILE, SCORES_FILE, Run, load_run
-from miaforge.core.scores import CellKey as CellKey
-from miaforge.core.scores import CellReader
+from miaforge.core.scores import CellKey, CellReader
 from miaforge.validity.statistics import buckets_of
 
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool]
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, csv.Error)
 
 
@@ -67,6 +66,17 @@ def confined(run: Run) -> Run:
         if name not in files:
             raise InputError(f"{run.path}: {name} is missing")
     return Run(run.path, {**run.info, "files": files})
+
+
+def csv_rows(file: Path) -> Iterator[dict[str, str]]:
+    """Without the apostrophes that keep a spreadsheet from running a cell as a formula."""
+    with file.open(newline="", encoding="utf-8-sig") as lines:
+        for row in csv.DictReader(lines):
+            yield {name: _unescaped(cell) for name, cell in row.items()}
+
+
+def _unescaped(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and is_formula(cell[1:]) else cell
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from miaforge.core.roc import Floats
 from miaforge.core.runs import FPRS, canary_subsets
-from miaforge.evaluate.report.reading import CellKey, Floats, ScoredRows
+from miaforge.core.scores import CellKey
+from miaforge.evaluate.report.reading import ScoredRows
 from miaforge.validity.statistics import BUCKETS, RankSum
 from miaforge.validity.verdict import FEWEST_GROUPS, FEWEST_ROWS
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from miaforge.core.escaping import is_formula, plain_markdown
 from miaforge.evaluate.report.latex import tabulars
 from miaforge.evaluate.report.results import Estimate
-from miaforge.evaluate.report.text import UNSHOWABLE, shown
+from miaforge.evaluate.report.text import showable, shown
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,5 +82,5 @@ def _spreadsheet_cell(cell: object, decimals: int | None) -> object:
         return ""
     if isinstance(cell, int | float):
         return cell if decimals is None else round(cell, decimals)
-    text = UNSHOWABLE.sub("\ufffd", str(cell))
+    text = showable(str(cell))
     return f"'{text}" if is_formula(text) else text

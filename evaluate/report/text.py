@@ -7,15 +7,20 @@ from collections.abc import Iterable
 from miaforge.evaluate.report.results import Estimate
 
 # Controls, direction overrides, and what XML or UTF-8 cannot hold.
-UNSHOWABLE = re.compile(
+_UNSHOWABLE = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
 _MOST_LISTED = 3
 
 
+def showable(text: str) -> str:
+    """Of the same length, so that positions in the text still hold."""
+    return _UNSHOWABLE.sub("\ufffd", text)
+
+
 def printable(name: object, most: int = 200) -> str:
     """On one line. A long name loses its middle, since models and variants differ at the end."""
-    text = UNSHOWABLE.sub("\ufffd", " ".join(str(name).split()))
+    text = showable(" ".join(str(name).split()))
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
 
 

@@ -1,16 +1,15 @@
 """miaforge audit"""
 
-import textwrap
 from typing import Any
 
 import miaforge
 from miaforge.cli.app import app
 from miaforge.cli.deriving import flags_of
-from miaforge.cli.printing import print_table
+from miaforge.cli.printing import print_table, print_wrapped
 from miaforge.cli.results import print_answer, print_ending, print_metrics
 from miaforge.commands.audit import AuditOptions
 
-_MAX_LISTED = 10
+_MOST_DOCUMENTS = 10
 Row = dict[str, str]
 
 
@@ -33,7 +32,7 @@ def audit(**options: Any) -> None:
         _print_first(header, [_reproduced(row) for row in reproduced])
     print(f"Conclusion: {run.info['audit']['conclusion']}")
     if "statement" not in run.info:  # there is no report, whose opening would be printed
-        print(textwrap.fill(run.info["audit"]["statement"], 100))
+        print_wrapped(run.info["audit"]["statement"])
     print_ending(run)
 
 
@@ -49,6 +48,6 @@ def _reproduced(row: Row) -> list[str]:
 
 
 def _print_first(header: list[str], rows: list[list[str]]) -> None:
-    print_table(header, rows[:_MAX_LISTED])
-    if len(rows) > _MAX_LISTED:
-        print(f"... and {len(rows) - _MAX_LISTED:,} more, in documents.csv\n")
+    print_table(header, rows[:_MOST_DOCUMENTS])
+    if len(rows) > _MOST_DOCUMENTS:
+        print(f"... and {len(rows) - _MOST_DOCUMENTS:,} more, in documents.csv\n")

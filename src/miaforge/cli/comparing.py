@@ -8,7 +8,7 @@ from typing import Any
 
 import miaforge
 from miaforge.cli.deriving import AsJson, command_for
-from miaforge.cli.printing import MAX_LISTED, print_next, print_table
+from miaforge.cli.printing import MAX_LISTED, figure_or_dash, print_next, print_table
 from miaforge.core.errors import printable
 from miaforge.core.phrases import counted
 
@@ -72,7 +72,7 @@ def _cells(row: Row) -> Iterator[str]:
     if row["between"] == "attacks":
         yield row["other_attack"]
     for column, style in (("auroc", ".3f"), ("other_auroc", ".3f"), ("difference", "+z.3f")):
-        yield "-" if isnan(row[column]) else format(row[column], style)
+        yield figure_or_dash(row[column], style)
     if isnan(row["low"]):
         yield from ("too few rows", "")
     else:

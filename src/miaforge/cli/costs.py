@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from miaforge.cli.printing import print_table
+from miaforge.core.errors import printable
 
 if TYPE_CHECKING:
     from miaforge.evaluate.scoring.cost import Cost
@@ -31,7 +32,8 @@ def money(amount: float) -> str:
 def skipped_lines(lacks: Mapping[str, str]) -> Iterator[str]:
     for lack in dict.fromkeys(lacks.values()):
         attacks = [attack for attack, reason in lacks.items() if reason == lack]
-        yield f"Skipped {', '.join(attacks)}: {'each' if len(attacks) > 1 else 'it'} {lack}."
+        subject = "each" if len(attacks) > 1 else "it"
+        yield printable(f"Skipped {', '.join(attacks)}: {subject} {lack}.")
 
 
 def print_costs(costs: Sequence["Cost"]) -> None:
@@ -51,7 +53,6 @@ def print_costs(costs: Sequence["Cost"]) -> None:
                 "A server that gives one sample a request bills the prompt for each: "
                 f"{money(total.price_one_by_one)} in all."
             )
-        for note in filter(
-            None, [total.placement, *skipped_lines(total.skipped), total.length_estimate]
-        ):
+        notes = total.placement, *skipped_lines(total.skipped), total.length_estimate
+        for note in filter(None, notes):
             print(note)

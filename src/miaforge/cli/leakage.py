@@ -1,9 +1,8 @@
 """A run's leakage on the terminal: by step, by column, and as a bound on epsilon."""
 
-import textwrap
 from typing import TYPE_CHECKING
 
-from miaforge.cli.printing import print_table
+from miaforge.cli.printing import print_table, print_wrapped
 from miaforge.core.errors import printable
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ def print_leakage(run: "Run") -> None:
             _print(table)
     for table in epsilon_tables(run):
         _print(table)
-        print(textwrap.fill(table.note, 100), end="\n\n")
+        print_wrapped(table.note, end="\n\n")
 
 
 def _print(table: "Table") -> None:

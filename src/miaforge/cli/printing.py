@@ -1,6 +1,8 @@
 """Results on the terminal."""
 
+import math
 import shlex
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +15,15 @@ if TYPE_CHECKING:
     from miaforge.validity.check import Check
 
 MAX_LISTED = 40
+_LINE_WIDTH = 100
+
+
+def print_wrapped(paragraph: str, end: str = "\n") -> None:
+    print(printable(textwrap.fill(paragraph, _LINE_WIDTH)), end=end)
+
+
+def figure_or_dash(value: float | None, style: str = ".3f") -> str:
+    return "-" if value is None or math.isnan(value) else format(value, style)
 
 
 def print_next(*words: object) -> None:
@@ -84,7 +95,7 @@ def print_checks(checks: Mapping[str, "Check"]) -> None:
         print_table(["Subset", "Verdict", "Blind AUROC"], overview, names=2)
     for name, check in checks.items():
         if len(checks) <= MAX_LISTED or check.verdict == "leaky":
-            print(f"{name}: {check.verdict}. {check.summary}\n")
+            print(printable(f"{name}: {check.verdict}. {check.summary}\n"))
     if len(checks) == 1:
         [check] = checks.values()
         for header, rows in evidence_tables(check):
@@ -119,7 +130,7 @@ def print_benchmark(benchmark: "Benchmark") -> None:
     checks = {} if manifest.has_coins else recorded_checks(benchmark.path, manifest)
     for name, check in checks.items():
         which = f" of {name}" if len(checks) > 1 else ""
-        print(f"Validity{which}: {check.verdict}. {check.summary}")
+        print(printable(f"Validity{which}: {check.verdict}. {check.summary}"))
     if manifest.has_coins:
         print(COINS_NEED_NO_CHECK)
     elif not checks:

@@ -1,17 +1,16 @@
 """A run's results on the terminal."""
 
 import json
-import textwrap
 from collections.abc import Iterator
 from itertools import groupby
-from math import isnan
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from miaforge.cli.costs import money, skipped_lines
 from miaforge.cli.leakage import print_leakage
-from miaforge.cli.printing import print_next, print_table
+from miaforge.cli.printing import figure_or_dash, print_next, print_table, print_wrapped
 from miaforge.cli.unscored import print_unscored
+from miaforge.core.errors import printable
 
 if TYPE_CHECKING:
     from miaforge.core.runs import Run
@@ -37,7 +36,7 @@ def print_run(run: "Run") -> None:
     if not rows:
         print("The rows have no labels, so there are scores and no metrics.")
     if scope and (scope["models"] or any(row["labels_hold"] == "not known" for row in rows)):
-        print(scope["statement"])
+        print(printable(scope["statement"]))
     print_ending(run)
 
 
@@ -45,7 +44,8 @@ def print_answer(run: "Run") -> None:
     """The report's answer in plain words comes first, and its statement after the tables."""
     if answer := run.info.get("answer"):
         explanation = " ".join(answer[part] for part in ("finding", "certainty", "limits"))
-        print(f"{answer['headline']}.", textwrap.fill(explanation, 100), "", sep="\n")
+        print(f"{answer['headline']}.")
+        print_wrapped(explanation, end="\n\n")
 
 
 def print_ending(run: "Run") -> None:
@@ -57,10 +57,10 @@ def print_ending(run: "Run") -> None:
     if statement := run.info.get("statement"):
         if statement[0] != (run.info.get("answer") or {}).get("headline"):
             print(f"\n{statement[0]}.")
-        print(textwrap.fill(" ".join(statement[1:]), 100), end="\n\n")
+        print_wrapped(" ".join(statement[1:]), end="\n\n")
     else:
         for line in uneven_refusals(run):
-            print(textwrap.fill(line, 100))
+            print_wrapped(line)
     if EXPOSED_FILE in run.info["files"]:
         print(f"The most exposed records are in {run.path / EXPOSED_FILE}")
     if REPORT_FILE in run.info["files"]:
@@ -88,7 +88,8 @@ def print_metrics(run: "Run", classes: tuple[str, str] = ("members", "non-member
         for _, same_model in groupby(subset_rows, itemgetter("model")):
             _print_model(list(same_model), classes, tuned=run.info["options"]["tune"])
         if name not in of_canaries:
-            print("Blind check: {verdict}. {summary}\n".format(**run.info["validity"][name]))
+            check = run.info["validity"][name]
+            print(printable(f"Blind check: {check['verdict']}. {check['summary']}\n"))
     if len(subsets) > _MAX_SUBSETS:
         leaky = sum(subset_rows[0]["verdict"] == "leaky" for _, subset_rows in subsets)
         print(
@@ -103,7 +104,7 @@ def print_metrics(run: "Run", classes: tuple[str, str] = ("members", "non-member
         print(line)
     for model in run.info["models"]:
         for note in (*_sampling_notes(model), *map(_shadow_note, model.get("shadows", ()))):
-            print(f"{model['name']}: {note}")
+            print(printable(f"{model['name']}: {note}"))
     print()
 
 
@@ -137,33 +138,30 @@ def _print_model(rows: list[Row], classes: tuple[str, str], tuned: bool) -> None
     members, others = (first[name] + first[f"{name}_missing"] for name in ("members", "nonmembers"))
     where = "" if first["subset"] == "default" else f" on {first['subset']}"
     counts = f"{members:,} {classes[0]}, {others:,} {classes[1]}"
-    print(f"{first['model']}{where}: {counts}{_STANDING.get(first['labels_hold'], '')}")
+    standing = _STANDING.get(first["labels_hold"], "")
+    print(printable(f"{first['model']}{where}: {counts}{standing}"))
     header = ["Attack", "AUROC", "Blind", "Above blind", "Matched AUROC", "TPR 0.1%", "1%", "5%"]
     print_table(header, (list(_cells(row, tuned)) for row in rows))
     for note, same in groupby(rows, _omissions):
         if note:
-            print(f"{', '.join(row['attack'] for row in same)}: {note}\n")
+            print(printable(f"{', '.join(row['attack'] for row in same)}: {note}\n"))
 
 
 def _cells(row: Row, tuned: bool) -> Iterator[str]:
     settings = json.loads(row["settings"]).items() if tuned else ()
     yield " ".join([row["attack"], *(f"{k}={v}" for k, v in settings if isinstance(v, float))])
     yield _with_interval(row, "auroc", ".3f")
-    yield _figure(row["blind_auroc"])
+    yield figure_or_dash(row["blind_auroc"])
     yield _with_interval(row, "above_blind", "+.2f")
     yield _with_interval(row, "matched_auroc", ".2f")
     for percent in ("0.1", "1", "5"):
         flag = "*" if f"{percent}%" in row["tpr_unresolved"].split() else ""
-        yield f"{flag}{_figure(row[f'tpr_at_{percent}pct_fpr'], '.2f')}"
+        yield f"{flag}{figure_or_dash(row[f'tpr_at_{percent}pct_fpr'], '.2f')}"
 
 
 def _with_interval(row: Row, name: str, style: str) -> str:
-    value, low, high = (_figure(row[name + end], style) for end in ("", "_low", "_high"))
+    value, low, high = (figure_or_dash(row[name + end], style) for end in ("", "_low", "_high"))
     return value if low == "-" else f"{value} [{low}, {high}]"
-
-
-def _figure(value: float, style: str = ".3f") -> str:
-    return "-" if isnan(value) else format(value, style)
 
 
 def _omissions(row: Row) -> str:

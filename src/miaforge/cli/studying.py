@@ -8,10 +8,11 @@ import typer
 import miaforge
 from miaforge.cli.costs import AFTER_DRY_RUN, money, skipped_lines
 from miaforge.cli.deriving import command_for
-from miaforge.cli.printing import print_table
+from miaforge.cli.printing import figure_or_dash, print_table
 from miaforge.cli.results import print_answer, print_ending
 from miaforge.core.declaring import declared_in
 from miaforge.core.errors import InputError, MiaforgeError, printable
+from miaforge.core.phrases import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,7 +52,7 @@ def _print_study(run: "Run") -> None:
     facts, metrics = run.info["study"], run.metrics
     cells = metrics.drop_duplicates(["subset", "model"])
     print_answer(run)
-    print(f"{facts['name']}: {len(cells):,} of {facts['cells']:,} cells.")
+    print(printable(f"{facts['name']}: {len(cells):,} of {facts['cells']:,} cells."))
     # Means compare only if they are over the same subsets.
     subsets = metrics.groupby(["attack", "model"])["subset"].transform(_as_one_key)
     for _, rows in metrics.groupby(subsets, sort=False):
@@ -78,14 +79,15 @@ def _print_means(metrics: "pd.DataFrame") -> None:
         print(f"AUROC on {printable(subsets[0])}:")
     else:
         print(f"Mean AUROC over {len(subsets):,} subsets:")
-    print_table(["Attack", *models], ([name, *map(_auroc, aurocs)] for name, *aurocs in rows))
+    shown = ([name, *map(figure_or_dash, aurocs)] for name, *aurocs in rows)
+    print_table(["Attack", *models], shown)
     if len(attacks) > _MAX_ATTACKS:
         print(f"... and {len(attacks) - _MAX_ATTACKS} more attacks, in metrics.csv")
 
 
 def _print_plan(plan: "StudyPlan") -> None:
-    cells = f"{plan.cells:,} {'cell' if plan.cells == 1 else 'cells'}"
-    print(f"{plan.name}: {cells}; tokens to compute with an empty cache")
+    cells = counted(plan.cells, "cell")
+    print(printable(f"{plan.name}: {cells}; tokens to compute with an empty cache"))
     header = ["Model", "Parameters", "Cells", "Attacks", "Tokens before sharing", "After sharing"]
     rows = [
         [
@@ -110,9 +112,9 @@ def _print_plan(plan: "StudyPlan") -> None:
         )
     for model in plan.models:
         if model.placement:
-            print(model.placement)
+            print(printable(model.placement))
         if model.price is not None:
-            print(f"{model.model} costs at most {money(model.price)}.")
+            print(printable(f"{model.model} costs at most {money(model.price)}."))
     _print_omissions(plan.skipped, plan.failed, "Would fail")
 
 
@@ -121,16 +123,11 @@ def _print_omissions(skipped: dict[str, str], failed: Sequence[dict[str, str]], 
         print(line)
     attacks: dict[tuple[str, ...], list[str]] = {}
     for failure in failed:
-        attacks.setdefault((failure["model"], failure["benchmark"], failure["error"]), []).append(
-            failure["attack"]
-        )
+        key = failure["model"], failure["benchmark"], failure["error"]
+        attacks.setdefault(key, []).append(failure["attack"])
     for (model, benchmark, error), names in attacks.items():
         named = ", ".join(names) if len(names) <= 4 else f"{len(names)} attacks"
-        print(f"{verb}: {named} for {model} on {benchmark}: {error}")
-
-
-def _auroc(value: float | None) -> str:
-    return "-" if value is None or value != value else f"{value:.3f}"
+        print(printable(f"{verb}: {named} for {model} on {benchmark}: {error}"))
 
 
 def _duration(seconds: float | None) -> str:

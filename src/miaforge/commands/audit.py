@@ -76,9 +76,11 @@ class AuditOptions(RunOptions):
 
     def _refuse_options_of_attacks(self) -> None:
         for option in declared_in(type(self)):
+            if option.name not in _NEED_UNSEEN:
+                continue
             value = getattr(self, option.name)
             is_given = value is not None if option.default is None else bool(value)
-            if option.name in _NEED_UNSEEN and is_given:
+            if is_given:
                 raise InputError(
                     f"{option.flag} needs --unseen: without it an audit runs no attack but "
                     "extraction and the order test, whose only other model is --control"

@@ -90,7 +90,7 @@ def run_study(options: StudyOptions) -> Run:
     docs/studies.md explains the file.
     """
     started, scheduler, servers = time.perf_counter(), options.scheduler, options.servers
-    design, recipes = _read(options.file, options)
+    design, recipes = _read(options)
     recorded_file = toml_without_secrets(Path(options.file).expanduser().read_text("utf-8-sig"))
     allowed = named_servers([servers] if isinstance(servers, str) else servers)
     cache = Cache(options.cache_dir, options.cache)
@@ -107,11 +107,10 @@ def run_study(options: StudyOptions) -> Run:
             unfinished = folder.checkpoints / _UNFINISHED
             if earlier:
                 link_tree(earlier.path / _UNFINISHED, unfinished)
+            cache_dir = options.cache_dir
             worker = WorkerSettings(
                 run_id=uuid.uuid4().hex,
-                cache_dir=Path(options.cache_dir).expanduser().absolute()
-                if options.cache_dir
-                else None,
+                cache_dir=Path(cache_dir).expanduser().absolute() if cache_dir else None,
                 is_cached=options.cache,
                 references=frozenset(filter(None, (model.reference for model in design.models))),
                 seed=design.file.seed,
@@ -139,7 +138,7 @@ def plan_study(options: PlanOptions) -> StudyPlan:
     No weights are loaded and no model's server is contacted. Recipes are built, and kept for
     `run_study` if its `output` is given.
     """
-    design, recipes = _read(options.file, options)
+    design, recipes = _read(options)
     with (
         tempfile.TemporaryDirectory() as temporary,
         Output(options.output or Path(temporary, "run"), RUN_FILE, force=False) as folder,
@@ -148,9 +147,9 @@ def plan_study(options: PlanOptions) -> StudyPlan:
         return plan(study, options.device)
 
 
-def _read(file: PathLike, options: _CommonOptions) -> tuple[Design, dict[str, Recipe]]:
+def _read(options: PlanOptions | StudyOptions) -> tuple[Design, dict[str, Recipe]]:
     Compute(device=options.device)  # a bad --device is no fault of the file
-    path, code = Path(file).expanduser(), options.attack_code
+    path, code = Path(options.file).expanduser(), options.attack_code
     places = Places(Path(options.from_files or path.parent).expanduser().resolve())
     menu = AttackMenu([code] if isinstance(code, str | Attack | type) else list(code))
     granted = {"trust_remote_code": options.trust_remote_code, "device": options.device}
