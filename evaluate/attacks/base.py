@@ -43,7 +43,7 @@ class Attack(BaseModel):
 
     @property
     def passes(self) -> int:
-        """About how many texts it asks for per row. This only sizes the planner's chunks."""
+        """About how many texts it asks for per row. This only sizes the units of work."""
         return 1
 
     @property

@@ -22,7 +22,7 @@ LEAST_PROBABILITY = 0.001  # of a window
 _BASELINE_LOG_PROB = math.log(1e-14)
 _FEWEST_NEW_WORDS = 6  # of a passage; with fewer, it may only rearrange its context
 _WRAP = re.compile(r"\n(?<=[^\n]{30}\n)(?=(\S))")  # a break between a full line and the next
-_FEWEST_WRAPS = 2  # before a small letter, in a hard-wrapped text
+_FEWEST_WRAPS = 2  # before a lowercase letter, for a text to count as hard-wrapped
 
 
 class Reproduced(NamedTuple):
@@ -125,12 +125,15 @@ def scan(documents: Sequence[Passage], target: Model, baselines: Baselines) -> S
 
     A hard-wrapped document takes a second pass, since it may have been learnt without the breaks.
     """
-    versions = list(enumerate(documents))
-    versions += [(number, joined) for number, text in versions if (joined := _unwrapped(text))]
-    found, texts = Scan.blank(len(documents)), [text for _, text in versions]
+    texts, document_of = list(documents), list(range(len(documents)))
+    for number, original in enumerate(documents):
+        if unwrapped := _unwrapped(original):
+            texts.append(unwrapped)
+            document_of.append(number)
+    found = Scan.blank(len(documents))
     likely: list[LikelyWindows] = []
     for stretch, log_probs, spans in stretches.read(target, texts, WINDOW):
-        stretch = stretch._replace(document=versions[stretch.document][0])
+        stretch = stretch._replace(document=document_of[stretch.document])
         document, start, passage = stretch
         novel = novelty(passage.text, passage.prompt or "")
         windows = window_log_probs(log_probs, novel.touches(spans), WINDOW)
@@ -147,7 +150,10 @@ def scan(documents: Sequence[Passage], target: Model, baselines: Baselines) -> S
 
 
 def _unwrapped(document: Passage) -> Passage | None:
-    """With spaces for the breaks within paragraphs, which keeps every character in its place."""
+    """With spaces for the breaks within paragraphs, or None if it is not hard-wrapped.
+
+    Every character keeps its place, so a passage of either version is quoted from the original.
+    """
     if document.prompt is not None:
         return None
     in_mid_sentence = (found[1].islower() for found in _WRAP.finditer(document.text))

@@ -10,10 +10,7 @@ import orjson
 from miaforge.core.words import is_spaced, word_spans
 from miaforge.evaluate.models.cache import Answers, Owner
 from miaforge.evaluate.requests.base import Context, Handler
-from miaforge.evaluate.values import (
-    seed_for,
-    share_size,
-)
+from miaforge.evaluate.values import seed_for, share_size
 
 _OWNER = Owner("swaps", "word swaps")
 

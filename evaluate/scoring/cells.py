@@ -73,7 +73,7 @@ class EvaluationScores:
         scores = Scores.blank(len(attacks), int(reported.sum()))
         is_fixed = np.array([not attack.learns for attack in attacks.values()], np.bool)
         # Those that learn go last, since `combined` learns from the scores of the others.
-        for index in np.argsort(~is_fixed[: len(self._parts)], kind="stable").tolist():
+        for index in np.argsort(~is_fixed, kind="stable").tolist():
             part = self._parts[index]
             try:
                 variant = self._tuned_variant(index, subset)

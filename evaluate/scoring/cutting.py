@@ -12,7 +12,7 @@ from miaforge.core.errors import InputError
 from miaforge.core.hashing import fingerprint
 from miaforge.evaluate.inputs.row_selection import Mask, seeded_classes
 from miaforge.evaluate.inputs.rows import Data
-from miaforge.evaluate.inputs.text_store import Indexes
+from miaforge.evaluate.inputs.text_store import Indexes, TextStore
 from miaforge.evaluate.models.lineup import Lineup
 from miaforge.evaluate.scoring.evaluation import Evaluation, Part
 from miaforge.evaluate.scoring.units import Assignment, BenchmarkAnswers, Unit
@@ -57,9 +57,7 @@ def units(phase: Wanted, characters: int = UNIT_CHARACTERS) -> Iterator[Unit]:
         return
     first = next(iter(phase)).evaluation
     store = first.benchmark.data.passages.store
-    is_needed = np.zeros(len(store), np.bool)
-    for part, mask in phase.items():
-        is_needed[part.evaluation.benchmark.data.passages.numbers[mask]] = True
+    is_needed = _needed(phase, store)
     if plan := next(iter(phase)).shadow_plan:
         yield from _shadow_unit(phase, store.order[is_needed[store.order]], plan)
         return
@@ -76,6 +74,14 @@ def units(phase: Wanted, characters: int = UNIT_CHARACTERS) -> Iterator[Unit]:
             unit = _unit(phase, dict(chunk))
             if unit.assignments:
                 yield unit
+
+
+def passage_sizes(wanted: Wanted) -> Indexes:
+    """The characters of each distinct passage that some part wants."""
+    if not wanted:
+        return np.empty(0, np.intp)
+    store = next(iter(wanted)).evaluation.benchmark.data.passages.store
+    return store.sizes[_needed(wanted, store)]
 
 
 def count_tokens(wanted: Wanted, characters: int = UNIT_CHARACTERS) -> Counter[str]:
@@ -105,6 +111,14 @@ def chunks(items: Iterable[tuple[Item, Passage, int]], budget: int) -> Iterator[
         used, previous = used + size, text
     if chunk:
         yield chunk
+
+
+def _needed(wanted: Wanted, store: TextStore) -> Mask:
+    """For each passage of the store, whether some part wants it."""
+    is_needed = np.zeros(len(store), np.bool)
+    for part, mask in wanted.items():
+        is_needed[part.evaluation.benchmark.data.passages.numbers[mask]] = True
+    return is_needed
 
 
 def _unit(phase: Wanted, passages: Mapping[int, Passage]) -> Unit:

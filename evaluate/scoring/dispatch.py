@@ -20,7 +20,13 @@ from miaforge.evaluate.backends.visible_gpus import showing_only
 from miaforge.evaluate.generation.stock_replies import TEXTS_TO_COMPARE
 from miaforge.evaluate.models.lineup import Lineup
 from miaforge.evaluate.models.placement import Gpu
-from miaforge.evaluate.scoring.cutting import UNIT_CHARACTERS, Wanted, everything, units
+from miaforge.evaluate.scoring.cutting import (
+    UNIT_CHARACTERS,
+    Wanted,
+    everything,
+    passage_sizes,
+    units,
+)
 from miaforge.evaluate.scoring.evaluation import Evaluation
 from miaforge.evaluate.scoring.pool import ModelPool, Setup
 from miaforge.evaluate.scoring.tasks import Scoring, WorkerSettings, release
@@ -51,16 +57,8 @@ class Dispatcher:
     def preview(self) -> str | None:
         """The plan of placement and precision in a line, or None if no model runs here."""
         self.pool.unload_others(self._lineup)
-        self.pool.placer.workload = self.workload(everything(self.evaluation.parts))
+        self.pool.placer.workload = self._workload(everything(self.evaluation.parts))
         return self.pool.placer.preview()
-
-    def workload(self, phase: Wanted) -> Workload:
-        accesses = frozenset(part.chosen.attack.access for part in phase)
-        weight = _SAMPLING_WEIGHT if "text" in accesses else 1
-        most = self.workers or self._characters(phase) * weight // _CHARACTERS_FOR_A_WORKER
-        if most < 2 or not self._can_use_workers(phase):
-            return Workload(accesses)
-        return Workload(accesses, most, uses_cpu_workers=self.workers is not None)
 
     def results(self, phase: Wanted) -> Generator[UnitResult, None, None]:
         """Each unit's result, in the order of the units."""
@@ -73,19 +71,9 @@ class Dispatcher:
         self.workers_used = max(self.workers_used, len(groups))
         yield from self._on_workers(left, groups)
 
-    def _can_use_workers(self, phase: Wanted) -> bool:
-        from miaforge.core.processes import can_be_sent
-
-        # A budget and a server's limit on requests are kept by one process.
-        models = [model for _, model in self._lineup.roles]
-        if self.evaluation.token_budget or not all(model.has_weights for model in models):
-            return False
-        if any(model.checkpoint.model is not None for model in models):
-            return False
-        return can_be_sent([part.variants for part in phase])
-
-    def _characters(self, phase: Wanted) -> int:
-        return max((int(self._sizes[mask].sum()) for mask in phase.values()), default=0)
+    def _workload(self, phase: Wanted) -> Workload:
+        workers = 1 if self.evaluation.token_budget else self.workers  # one process keeps a budget
+        return workload_of(self._lineup, phase, workers)
 
     def _here(self, phase: Wanted, left: Wanted) -> Iterator[UnitResult]:
         """Takes what is done out of `left`."""
@@ -93,7 +81,7 @@ class Dispatcher:
         masks = {part.key: mask for part, mask in left.items()}
         # Shadow models learn from all passages at once, so their unit cannot be shared out.
         has_shadows = any(part.shadow_plan for part in phase)
-        workload = Workload() if has_shadows else self.workload(phase)
+        workload = Workload() if has_shadows else self._workload(phase)
         if workload.most_workers > 1:
             placer.unload_for_workers(workload)
         with closing(meter):
@@ -117,11 +105,7 @@ class Dispatcher:
 
     def _on_workers(self, phase: Wanted, groups: Sequence[Sequence[Gpu]]) -> Iterator[UnitResult]:
         lineup, cache = self._lineup, self.evaluation.target.cache
-        passes = max(part.chosen.attack.passes for part in phase)
-        share = self._characters(phase) * passes // (len(groups) * _UNITS_FOR_A_WORKER)
-        if any(part.samples_text for part in phase) and lineup.target.is_chat:
-            share = max(share, TEXTS_TO_COMPARE * passes * int(self._sizes.mean()))
-        waiting = units(phase, min(UNIT_CHARACTERS, share))
+        waiting = units(phase, unit_size_for_workers(phase, len(groups), UNIT_CHARACTERS))
         sent: deque[Scoring] = deque()  # in the order of the units
         again: deque[Scoring] = deque()
         finished: dict[int, UnitResult] = {}  # by the id of the task
@@ -176,6 +160,29 @@ class Dispatcher:
             workers.everywhere(release)
 
 
+def workload_of(lineup: Lineup, wanted: Wanted, workers: int | None = None) -> Workload:
+    """Without the user's number of `workers`, the amount of text decides how many may help."""
+    accesses = frozenset(part.chosen.attack.access for part in wanted)
+    weight = _SAMPLING_WEIGHT if "text" in accesses else 1
+    characters = int((passage_sizes(wanted) + 1).sum())
+    most = workers or characters * weight // _CHARACTERS_FOR_A_WORKER
+    if most < 2 or not _can_use_workers(lineup, wanted):
+        return Workload(accesses)
+    return Workload(accesses, most, uses_cpu_workers=workers is not None)
+
+
+def unit_size_for_workers(phase: Wanted, workers: int, largest: int) -> int:
+    """The `characters` for `units` that give each worker several."""
+    sizes = passage_sizes(phase) + 1
+    if not len(sizes):
+        return largest
+    passes = max(part.chosen.attack.passes for part in phase)
+    share = int(sizes.sum()) * passes // (workers * _UNITS_FOR_A_WORKER)
+    if any(part.samples_text and part.evaluation.target.is_chat for part in phase):
+        share = max(share, TEXTS_TO_COMPARE * passes * int(sizes.mean()))
+    return min(largest, share)
+
+
 def start_workers(groups: Sequence[Sequence[Gpu]]) -> "Processes":
     from miaforge.core.processes import Processes
 
@@ -185,6 +192,16 @@ def start_workers(groups: Sequence[Sequence[Gpu]]) -> "Processes":
 def planned_dtypes(lineup: Lineup) -> dict[str, str]:
     planned = {model.checkpoint.name: model.planned_dtype for _, model in lineup.roles}
     return {name: dtype for name, dtype in planned.items() if dtype != "auto"}
+
+
+def _can_use_workers(lineup: Lineup, wanted: Wanted) -> bool:
+    from miaforge.core.processes import can_be_sent
+
+    # One process keeps a server's limit on requests, and only this one has a model in memory.
+    models = [model for _, model in lineup.roles]
+    if any(not model.has_weights or model.checkpoint.model is not None for model in models):
+        return False
+    return can_be_sent([part.variants for part in wanted])
 
 
 def _environment(gpus: Sequence[Gpu], workers: int) -> dict[str, str]:

@@ -75,10 +75,8 @@ def mark_tokens(picks: Sequence[Pick], lineup: Lineup) -> list[Example]:
     for pick, passage in zip(picks, lineup.fit([pick.passage for pick in picks])[0], strict=True):
         [stats] = model.likelihoods([("", passage)])
         if stats is not None:
-            spans, size = (
-                model.token_spans([passage])[0].tolist(),
-                share_size(_MARKED_SHARE, len(stats)),
-            )
+            spans = model.token_spans([passage])[0].tolist()
+            size = share_size(_MARKED_SHARE, len(stats))
             lowest = np.sort(stats.log_probs.argsort(kind="stable")[:size]).tolist()
             marks = [[*spans[at], round(float(stats.log_probs[at]), 2)] for at in lowest]
             lead = passage.prompt or ""

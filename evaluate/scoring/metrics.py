@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from miaforge.core.hashing import Hashes, digests
-from miaforge.core.roc import Auroc, auroc, tprs_at_fprs, unit_numbers
+from miaforge.core.roc import Auroc, Mask, auroc, tprs_at_fprs, unit_numbers
 from miaforge.core.runs import FPRS
 from miaforge.evaluate.values import Floats
 from miaforge.validity.check import matched_groups
 
-Mask = NDArray[np.bool]
 Row = dict[str, Any]
 
 

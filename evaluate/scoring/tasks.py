@@ -42,7 +42,8 @@ class _Worker:
         if settings.scratch is None:  # the folder may be on a disk that machines share
             cache = Cache(cache.path.parent / "hosts" / socket.gethostname(), settings.is_cached)
         self._folder = tempfile.TemporaryDirectory(dir=settings.scratch)
-        lasting = cache if settings.is_cached else Cache(self._folder.name)
+        # A run's scratch folder outlives its workers, which a study starts anew for each model.
+        lasting = cache if settings.is_cached else Cache(settings.scratch or self._folder.name)
         self.pool = ModelPool(cache, settings.device, lasting, settings.references)
         self.pool.placer.announces = settings.announces_plan
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +10,12 @@ from miaforge.core.cluster import Cluster, Workers
 from miaforge.core.console import notify, progress
 from miaforge.core.errors import cause_of
 from miaforge.evaluate.scoring.cutting import Wanted, phases, units
-from miaforge.evaluate.scoring.dispatch import planned_dtypes
+from miaforge.evaluate.scoring.dispatch import start_workers, unit_size_for_workers
 from miaforge.evaluate.scoring.evaluation import Evaluation
 from miaforge.evaluate.scoring.examples import choose_examples
 from miaforge.evaluate.scoring.tasks import DtypesUsed, Scoring, Task, WorkerSettings, release
-from miaforge.evaluate.scoring.units import NotSent
-from miaforge.evaluate.study.gpu_workers import has_several_gpus, workers_for
+from miaforge.evaluate.scoring.units import NotSent, Unit
+from miaforge.evaluate.study.gpu_workers import WorkerPlan, has_several_gpus, plan_workers
 from miaforge.evaluate.study.opening import Study
 from miaforge.evaluate.study.shadows import Shadowing, ShadowQueue
 from miaforge.evaluate.study.stored_work import StoredWork
@@ -38,25 +39,32 @@ def run_missing_work(
 def _run_once(study: Study, stored: StoredWork, worker: WorkerSettings, workers: Workers) -> None:
     missing = {model: stored.missing(evaluations) for model, evaluations in study.by_model.items()}
     if isinstance(workers, Cluster) or not has_several_gpus(study, worker.device):
-        Runner(study, stored, worker, missing).run(workers, {})
+        Runner(study, stored, worker, missing).run(workers)
         return
     for model, wanted in missing.items():
-        with workers_for(study, model, wanted) as on_gpus:
-            if on_gpus is None:
-                Runner(study, stored, worker, {model: wanted}).run(workers, {})
-            else:
-                dtypes = planned_dtypes(study.by_model[model][0].lineup)
-                quiet = replace(worker, announces_plan=False)
-                Runner(study, stored, quiet, {model: wanted}).run(on_gpus, dtypes)
+        plan = plan_workers(study, model, wanted, stored.dtypes)
+        if plan is None:
+            Runner(study, stored, worker, {model: wanted}).run(workers)
+            continue
+        quiet = replace(worker, announces_plan=False)
+        with closing(start_workers(plan.groups)) as on_gpus:
+            Runner(study, stored, quiet, {model: wanted}, plan).run(on_gpus)
+            on_gpus.everywhere(release)
 
 
 class Runner:
-    """`missing` has the work of each model that is to run."""
+    """`missing` has the work of each model that is to run. `plan` is for workers on the GPUs."""
 
     def __init__(
-        self, study: Study, stored: StoredWork, worker: WorkerSettings, missing: dict[str, Wanted]
+        self,
+        study: Study,
+        stored: StoredWork,
+        worker: WorkerSettings,
+        missing: dict[str, Wanted],
+        plan: WorkerPlan | None = None,
     ) -> None:
         self._study, self._stored, self._worker, self._missing = study, stored, worker, missing
+        self._plan = plan
         self._parts = {part.key: part for part in study.parts}
         self._left = Counter(
             {
@@ -69,15 +77,14 @@ class Runner:
         self._shadows = ShadowQueue(stored)
         self._urgent: deque[Task] = deque()  # for the worker that has just answered
 
-    def run(self, workers: Workers, dtypes: dict[str, str]) -> None:
-        """`dtypes` are those that a plan for all workers has chosen, by model."""
-        tasks = self._tasks()
+    def run(self, workers: Workers) -> None:
+        tasks, planned = self._tasks(), self._plan.dtypes if self._plan else {}
 
         def take() -> Task | None:
             task = self._urgent.popleft() if self._urgent else next(tasks, None)
             if task is not None:
                 lineup = self._study.by_model[task.setup.target.name][0].lineup
-                task.dtypes = dtypes | self._stored.dtypes
+                task.dtypes = planned | self._stored.dtypes
                 task.helpers = lineup.helpers.checkpoints
             return task
 
@@ -88,19 +95,24 @@ class Runner:
                 bar.update(bar.total - self._left.total() - bar.n)
 
     def _tasks(self) -> Iterator[Task]:
-        characters = self._study.design.file.unit_characters
         for model, wanted in self._missing.items():
             likelihoods, *later = phases(wanted)
             evaluations, setup = self._study.by_model[model], self._study.setups[model]
-            for unit in units(likelihoods, characters):
+            for unit in self._units(likelihoods):
                 yield Scoring(self._worker, setup, unit)
             # These need transformers too, so they come before vLLM may take over for sampling.
             for evaluation in evaluations:
                 yield from self._illustrating(evaluation)
                 yield from self._measuring(evaluation)
             for phase in later:
-                for unit in units(phase, characters):
+                for unit in self._units(phase):
                     yield from self._shadows.tasks_for(Scoring(self._worker, setup, unit))
+
+    def _units(self, phase: Wanted) -> Iterator[Unit]:
+        characters = self._study.design.file.unit_characters
+        if self._plan:
+            characters = unit_size_for_workers(phase, len(self._plan.groups), characters)
+        return units(phase, characters)
 
     def _measuring(self, evaluation: Evaluation) -> Iterator[Task]:
         data, setup = evaluation.benchmark.data, self._study.setups[evaluation.model_name]
