@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from miaforge.builders.balance_report import Balanced, describe_languages
 from miaforge.builders.pairing import UNMATCHED, match_groups, match_rows
-from miaforge.builders.sampling import Codes, Mask
+from miaforge.builders.sampling import Codes
 from miaforge.core.console import progress
 from miaforge.core.errors import InputError
 from miaforge.core.hashing import Hashes, digests, sample_keys
-from miaforge.core.roc import FEWEST_UNITS, Auroc, Floats, unit_numbers
+from miaforge.core.roc import FEWEST_UNITS, Auroc, Floats, Mask, unit_numbers
 from miaforge.validity.check import Check, RowSet
 from miaforge.validity.corpus import Corpus
 from miaforge.validity.languages import one_class_languages

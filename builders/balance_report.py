@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from miaforge.builders.sampling import Mask
 from miaforge.core.figures import add_table
 from miaforge.core.manifest import Provenance
-from miaforge.core.roc import Auroc
+from miaforge.core.roc import Auroc, Mask
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from miaforge.builders.overlap import OVERLAP_CORPUS, FilteringWriter, OverlapFilter
+from miaforge.builders.overlap import FilteringWriter, OverlapFilter
 from miaforge.builders.rebuilding import Rebuilding
 from miaforge.core.benchmark import BenchmarkWriter
 from miaforge.core.credits import About
@@ -22,7 +22,7 @@ from miaforge.core.declaring import Declared, ForceOption, Option, WorkersOption
 from miaforge.core.errors import InputError
 from miaforge.core.hashing import fingerprint
 from miaforge.core.licenses import license_id
-from miaforge.core.manifest import Manifest, Provenance
+from miaforge.core.manifest import OVERLAP_CORPUS, Manifest, Provenance
 from miaforge.core.options import PathLike, Paths, worker_count
 from miaforge.core.readers.columns import Columns
 from miaforge.core.readers.sources import find_sources

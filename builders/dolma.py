@@ -13,7 +13,6 @@ from miaforge.builders.base import Files, MaxPerClass
 from miaforge.builders.matched import add_matched_subset
 from miaforge.builders.matching_options import MatchingBuilder, Trim
 from miaforge.builders.pool import Pool
-from miaforge.builders.sampling import Mask
 from miaforge.core.benchmark import BenchmarkWriter
 from miaforge.core.credits import DOLMA_PAPER, HALLINAN, PALOMA_PAPER, About
 from miaforge.core.declaring import OutputFolder
@@ -24,6 +23,7 @@ from miaforge.core.readers.batches import read_batches
 from miaforge.core.readers.records import read_records
 from miaforge.core.readers.sources import Source, find_sources
 from miaforge.core.readers.tables import Columns
+from miaforge.core.roc import Mask
 
 DOLMA = "emozilla/dolma-v1_7-3B"
 PALOMA = "allenai/paloma"

@@ -22,7 +22,7 @@ from miaforge.builders.lengths import Ruler
 from miaforge.builders.matching import Candidates, Match, Matching, match_lengths
 from miaforge.builders.matching_options import Grid, MatchingBuilder
 from miaforge.builders.pool import CHAT_LENGTHS, Pool
-from miaforge.builders.sampling import Codes, Mask, codes
+from miaforge.builders.sampling import Codes, codes
 from miaforge.builders.shared_prompts import SHARED_PROMPT, PromptSearch
 from miaforge.core.benchmark import DEFAULT_SUBSET, RESERVE_PER_CLASS, BenchmarkWriter
 from miaforge.core.credits import HALLINAN, About
@@ -36,6 +36,7 @@ from miaforge.core.readers.batches import TEXT_FIELDS, read_batches
 from miaforge.core.readers.columns import TextColumnOptions
 from miaforge.core.readers.detection import ColumnsRead
 from miaforge.core.readers.sources import Source, find_sources
+from miaforge.core.roc import Mask
 
 _SCOPE = LabelScope(
     statement="These labels hold for a model that was trained on the member pool and not on the "

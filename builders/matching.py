@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from miaforge.builders.sampling import Codes, Mask, apportion, combine, common_counts, take_evenly
+from miaforge.builders.sampling import Codes, apportion, combine, common_counts, take_evenly
 from miaforge.core.errors import InputError
 from miaforge.core.hashing import Hashes
-from miaforge.core.roc import auroc
+from miaforge.core.roc import Mask, auroc
 
 DEFAULT_BINS = 10
 DEFAULT_GRID_BINS = 4

@@ -17,19 +17,19 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import feather
 
-from miaforge.builders.sampling import MATCHED_ON, Mask, codes, combine, common_counts, take_evenly
+from miaforge.builders.sampling import MATCHED_ON, codes, combine, common_counts, take_evenly
 from miaforge.core.benchmark import BenchmarkWriter
 from miaforge.core.console import progress
 from miaforge.core.errors import InputError
 from miaforge.core.hashing import digests, fingerprint, sample_keys
-from miaforge.core.manifest import Provenance
+from miaforge.core.manifest import OVERLAP_CORPUS, Provenance
 from miaforge.core.output import atomic_file
 from miaforge.core.readers.sources import Source
 from miaforge.core.readers.tables import Columns
 from miaforge.core.readers.text_stream import visit_texts
+from miaforge.core.roc import Mask
 from miaforge.validity.ngrams import NgramIndex
 
-OVERLAP_CORPUS = "overlap corpus"  # the role of its files among a manifest's sources
 _CHECKPOINT_SECONDS = 30.0
 
 

@@ -4,9 +4,9 @@ from itertools import product
 
 import numpy as np
 
-from miaforge.builders.sampling import Codes, Mask, combine, common_counts, ranks
+from miaforge.builders.sampling import Codes, combine, common_counts, ranks
 from miaforge.core.hashing import Hashes
-from miaforge.core.roc import Floats
+from miaforge.core.roc import Floats, Mask
 from miaforge.validity.statistics import midranks
 
 UNMATCHED = np.uint64(0)

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from miaforge.builders.lengths import Ruler
-from miaforge.builders.sampling import Mask
 from miaforge.core.chat import JSON_COLUMNS
 from miaforge.core.console import progress
 from miaforge.core.errors import InputError
 from miaforge.core.hashing import Hashes, digests, fingerprint, sample_keys, string_buffers
 from miaforge.core.output import atomic_file
 from miaforge.core.readers.batches import TEXT_FIELDS
+from miaforge.core.roc import Mask
 from miaforge.core.word_kernels import opening_hashes
 
 CHAT_LENGTHS = ("prompt_length", "response_length")  # -1 in a row that is no chat

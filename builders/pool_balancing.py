@@ -9,8 +9,9 @@ import pyarrow as pa
 from miaforge.builders.balance import UNUSED, UNUSED_AND_ATYPICAL, Wanted, balance_rows
 from miaforge.builders.balance_report import Balanced
 from miaforge.builders.matching import Candidates, Match, Matching, match_lengths
-from miaforge.builders.sampling import Codes, Mask, ranks
+from miaforge.builders.sampling import Codes, ranks
 from miaforge.core.errors import InputError
+from miaforge.core.roc import Mask
 
 _UNUSED_PER_CLASS = 10_000
 _FEWEST_PER_CLASS = 50

@@ -6,9 +6,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from miaforge.core.hashing import Hashes
+from miaforge.core.roc import Mask
 
 Codes = NDArray[np.int64]
-Mask = NDArray[np.bool]
 # Where the classes are equal in every combination of these columns, they stay so.
 MATCHED_ON = ("bin", "band", "wrapping")
 

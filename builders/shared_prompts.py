@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from miaforge.builders.sampling import Mask
+from miaforge.core.roc import Mask
 from miaforge.validity.ngrams import NgramIndex
 
 SHARED_PROMPT = "prompt occurs in the member pool"  # the reason for a drop

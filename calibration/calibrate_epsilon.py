@@ -15,7 +15,8 @@ from calibration.edits import first_words
 from calibration.pools import pile_documents
 from calibration.rates import Line, Rate, worst_and_overall
 from miaforge.builders.canaries.builder import KINDS
-from miaforge.core.epsilon import DELTA, LEVEL, JointTest, Mask, ranked_hits
+from miaforge.core.epsilon import DELTA, LEVEL, JointTest, ranked_hits
+from miaforge.core.roc import Mask
 from miaforge.evaluate.report.judging import judge
 from miaforge.evaluate.report.reading import ScoredRows
 from miaforge.evaluate.report.results import results_of

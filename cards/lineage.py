@@ -8,8 +8,8 @@ from miaforge.cards.markdown import escape, long_table
 from miaforge.core.credits import About
 from miaforge.core.figures import stored_tables
 from miaforge.core.history import step_notes, step_summaries
-from miaforge.core.manifest import Manifest
-from miaforge.core.phrases import counted
+from miaforge.core.manifest import OVERLAP_CORPUS, Manifest
+from miaforge.core.phrases import counted, with_and
 
 Describer = Callable[[Manifest], About]
 
@@ -32,7 +32,7 @@ def title(manifest: Manifest, about: Describer) -> str:
     builds, steps = list(dict.fromkeys(builds)), list(dict.fromkeys(steps))
     if len(builds) > _MOST_NAMES_IN_A_TITLE:
         builds = [builds[0], f"{len(builds) - 1} other benchmarks"]
-    return ", ".join(filter(None, [" + ".join(builds), _in_words(steps)]))
+    return ", ".join(filter(None, [" + ".join(builds), with_and(steps)]))
 
 
 def _name(step: Manifest, about: About) -> str:
@@ -42,13 +42,9 @@ def _name(step: Manifest, about: About) -> str:
 
 
 def _origin(step: Manifest) -> str:
-    sources = (source for source in step.sources if source.role != "overlap corpus")
+    sources = (source for source in step.sources if source.role != OVERLAP_CORPUS)
     names = {source.repo or source.name for source in sources}
     return f" ({names.pop()})" if len(names) == 1 else ""
-
-
-def _in_words(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def notes(manifest: Manifest) -> list[str]:
@@ -65,7 +61,7 @@ def notes(manifest: Manifest) -> list[str]:
 
 
 def _steps(numbers: list[str]) -> str:
-    return f"{'steps' if len(numbers) > 1 else 'step'} {_in_words(numbers)}"
+    return f"{'steps' if len(numbers) > 1 else 'step'} {with_and(numbers)}"
 
 
 def history(manifest: Manifest, about: Describer) -> list[str]:

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from miaforge.builders.curation.data import LabelledRows
-from miaforge.builders.sampling import Mask
 from miaforge.core.errors import InputError, cause_of, first_line, unknown
 from miaforge.core.receipts import cache_folder
+from miaforge.core.roc import Mask
 from miaforge.validity.check import Check, stored_check
 from miaforge.validity.findings import BaselineName
 

@@ -14,7 +14,7 @@ from miaforge.builders.base import Setting
 from miaforge.builders.curation.data import Data
 from miaforge.builders.curation.groups import Groups
 from miaforge.builders.curation.step import DroppingStep, Rejected
-from miaforge.builders.sampling import Codes, Mask, combine, ranks
+from miaforge.builders.sampling import Codes, combine, ranks
 from miaforge.core.credits import About
 from miaforge.core.declaring import Option, OutputFolder
 from miaforge.core.hashing import content_sha256, digests, hex_ids
@@ -22,6 +22,7 @@ from miaforge.core.manifest import Provenance
 from miaforge.core.options import Paths, path_list
 from miaforge.core.published import find_benchmark
 from miaforge.core.readers.plain import read_plain
+from miaforge.core.roc import Mask
 from miaforge.validity.near_copies import LOWEST_SIMILARITY, copy_sets
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from miaforge.builders.sampling import MATCHED_ON, Codes, Mask, codes, combine, common_counts, ranks
+from miaforge.builders.sampling import MATCHED_ON, Codes, codes, combine, common_counts, ranks
 from miaforge.core.hashing import column_digests, sample_keys
+from miaforge.core.roc import Mask
 
 # A benchmark counts as matched by length if this share of its rows has a counterpart in its bin.
 _MATCHED_SHARE = 0.9

@@ -13,12 +13,12 @@ from miaforge.builders.base import Builder, Setting, column_parameters
 from miaforge.builders.curation.data import LabelledRows, Subsets
 from miaforge.builders.curation.groups import Groups
 from miaforge.builders.rebuilding import Rebuilding
-from miaforge.builders.sampling import Mask
 from miaforge.core.benchmark import DEFAULT_SUBSET, BenchmarkWriter
 from miaforge.core.errors import InputError
 from miaforge.core.manifest import Provenance, Stored, SubsetName
 from miaforge.core.options import names
 from miaforge.core.readers.columns import ColumnOptions
+from miaforge.core.roc import Mask
 
 Unequal = Annotated[bool, Setting("Let equal classes become unequal, and keep more rows.")]
 _Bits = Annotated[str, StringConstraints(pattern="^([0-9a-f]{2})+$")]

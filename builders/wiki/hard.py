@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from typing import Any
 
-from miaforge.builders.overlap import OVERLAP_CORPUS
 from miaforge.builders.wiki.cleaner import CLEANER_VERSION, release_with
 from miaforge.builders.wiki.pages import LICENSE, Dropped, PageSource
 from miaforge.builders.wiki.recipe import PairFinder, PairRules
@@ -12,7 +11,7 @@ from miaforge.builders.wiki.rows import ATTRIBUTION, WikiDetails, WikiRow, write
 from miaforge.builders.wiki.search import Drops, searching
 from miaforge.core.benchmark import DEFAULT_SUBSET, RESERVE_PER_CLASS, Benchmark, BenchmarkWriter
 from miaforge.core.errors import InputError, MiaforgeError
-from miaforge.core.manifest import LabelScope, Provenance, SourceRecord
+from miaforge.core.manifest import OVERLAP_CORPUS, LabelScope, Provenance, SourceRecord
 
 BUILDER = "wiki-hard"
 PUBLISHED_DATES = date(2016, 12, 31), date(2024, 1, 1)

@@ -9,7 +9,6 @@ from typing import Annotated
 import pyarrow as pa
 
 from miaforge.builders.base import Seed, SourceBuilder
-from miaforge.builders.overlap import OVERLAP_CORPUS
 from miaforge.builders.rebuilding import Rebuilding, files_below
 from miaforge.builders.wiki.client import Access, Client, given_contact, trusted_api
 from miaforge.builders.wiki.dates import Day
@@ -21,7 +20,7 @@ from miaforge.core.benchmark import BenchmarkWriter
 from miaforge.core.console import notify
 from miaforge.core.declaring import Option, Options
 from miaforge.core.errors import InputError
-from miaforge.core.manifest import Provenance
+from miaforge.core.manifest import OVERLAP_CORPUS, Provenance
 from miaforge.core.options import DEFAULT_SEED, PathLike, Paths, at_least
 
 Dumps = Annotated[

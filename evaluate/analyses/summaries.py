@@ -5,7 +5,7 @@ import pandas as pd
 from miaforge.evaluate.analyses.grid import CELL, like_for_like
 from miaforge.validity.verdict import LEVEL
 
-MOST_ROWS = 27  # one for each attack
+MOST_ROWS = 30  # one for each built-in attack
 _HEADINGS = {
     "count": "Results",
     "expected": "Expected by chance",

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from miaforge.core.errors import InputError
-from miaforge.evaluate.inputs.row_selection import FEWEST_VALIDATION_ROWS, Mask, balanced_sample
+from miaforge.core.roc import Mask
+from miaforge.evaluate.inputs.row_selection import FEWEST_VALIDATION_ROWS, balanced_sample
 from miaforge.evaluate.inputs.units import with_units
 from miaforge.evaluate.options import Selection
 

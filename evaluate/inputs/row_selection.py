@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from miaforge.core.benchmark import RESERVE_PER_CLASS
 from miaforge.core.errors import InputError
 from miaforge.core.hashing import Hashes, digests, sample_keys
+from miaforge.core.roc import Mask
 
 VALIDATION_SHARE = 0.05
 FEWEST_VALIDATION_ROWS = 20  # of each class; with fewer, luck would choose the settings
-Mask = NDArray[np.bool]
 
 
 def balanced_sample(table: pa.Table, max_rows: int, seed: int) -> pa.Table:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from miaforge.core.epsilon import COINS_NEED_NO_CHECK
-from miaforge.core.phrases import counted
+from miaforge.core.phrases import counted, with_and
 from miaforge.core.runs import VOUCHED, Run
 from miaforge.evaluate.report.judging import JointTests, lacks_many_rows, strength
 from miaforge.evaluate.report.results import Result
@@ -146,7 +146,7 @@ def _found(best: Result, targets: JointTests, where: Where) -> Iterator[str]:
             beaten.append(f"the fluency baseline ({figures['fluency']})")
         if best.control:
             beaten.append(f"the control ({figures['control']})")
-        yield f"It beats {' and '.join(filter(None, [', '.join(beaten[:-1]), beaten[-1]]))}."
+        yield f"It beats {with_and(beaten)}."
     yield from (_DOUBTS[doubt].format(**figures) for doubt in best.doubts)
     if best.standing != "signal":
         yield "So it does not establish that the model remembers its training data."

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from miaforge.core.errors import unknown
 from miaforge.core.readers.columns import columns_named
+from miaforge.core.roc import Mask
 from miaforge.core.runs import FPRS, Run
 from miaforge.core.words import word_spans
 from miaforge.evaluate.inputs.all_columns import AllColumns, in_order
-from miaforge.evaluate.inputs.row_selection import Mask
 from miaforge.evaluate.inputs.rows import Data
 from miaforge.evaluate.report.tables import Table
 from miaforge.evaluate.scoring.metrics import metric_rows

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from miaforge.core.console import notify
-from miaforge.core.epsilon import LEVEL, JointTest, Mask, ranked_hits
+from miaforge.core.epsilon import LEVEL, JointTest, ranked_hits
+from miaforge.core.roc import Mask
 from miaforge.evaluate.attacks.outside import OutsideScores
 from miaforge.evaluate.backends.weightless import RecordedModel
 from miaforge.evaluate.scoring.cells import Cell

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from miaforge.core.errors import cause_of
+from miaforge.core.roc import Mask
 from miaforge.evaluate.attacks.base import Attack
 from miaforge.evaluate.attacks.combined import Combined
 from miaforge.evaluate.attacks.outside import OutsideScores
-from miaforge.evaluate.inputs.row_selection import Mask
 from miaforge.evaluate.inputs.rows import Subset
 from miaforge.evaluate.scoring import fitting
 from miaforge.evaluate.scoring.evaluation import Evaluation, Part

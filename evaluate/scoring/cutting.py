@@ -10,7 +10,9 @@ import numpy as np
 
 from miaforge.core.errors import InputError
 from miaforge.core.hashing import fingerprint
-from miaforge.evaluate.inputs.row_selection import Mask, seeded_classes
+from miaforge.core.roc import Mask
+from miaforge.evaluate.generation.stock_replies import TEXTS_TO_COMPARE
+from miaforge.evaluate.inputs.row_selection import seeded_classes
 from miaforge.evaluate.inputs.rows import Data
 from miaforge.evaluate.inputs.text_store import Indexes, TextStore
 from miaforge.evaluate.models.lineup import Lineup
@@ -61,6 +63,7 @@ def units(phase: Wanted, characters: int = UNIT_CHARACTERS) -> Iterator[Unit]:
     if plan := next(iter(phase)).shadow_plan:
         yield from _shadow_unit(phase, store.order[is_needed[store.order]], plan)
         return
+    samples_text = any(part.samples_text for part in phase)
     characters //= max(part.chosen.attack.passes for part in phase)
     for numbers in _ordered(phase, is_needed):
         sized = (
@@ -68,7 +71,8 @@ def units(phase: Wanted, characters: int = UNIT_CHARACTERS) -> Iterator[Unit]:
             for number in numbers
             for passage in [store[number]]
         )
-        for chunk in chunks(sized, characters):
+        cut = chunks(sized, characters)
+        for chunk in _without_short_end(cut) if samples_text else cut:
             if all(part.has_failed for part in phase):
                 return
             unit = _unit(phase, dict(chunk))
@@ -111,6 +115,19 @@ def chunks(items: Iterable[tuple[Item, Passage, int]], budget: int) -> Iterator[
         used, previous = used + size, text
     if chunk:
         yield chunk
+
+
+def _without_short_end(cut: Iterator[list[Item]]) -> Iterator[list[Item]]:
+    """A small remainder joins the chunk before, since stock replies are found within a unit."""
+    last = next(cut, [])
+    for chunk in cut:
+        if len(chunk) < min(len(last) / 2, TEXTS_TO_COMPARE):
+            last = last + chunk
+        else:
+            yield last
+            last = chunk
+    if last:
+        yield last
 
 
 def _needed(wanted: Wanted, store: TextStore) -> Mask:

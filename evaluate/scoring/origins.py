@@ -7,8 +7,6 @@ from miaforge.core.benchmark import load_benchmark
 from miaforge.core.command_line import command_line
 from miaforge.core.declaring import Options
 from miaforge.core.history import step_line, step_summaries
-from miaforge.core.output import read_marker
-from miaforge.evaluate.models.checkpoints import PLANT_FILE
 from miaforge.evaluate.scoring.evaluation import Evaluation
 
 _PLANT_FIELDS = ("base", "base_revision", "training", "members")
@@ -23,7 +21,7 @@ def origin_fields(options: Options, evaluations: Sequence[Evaluation]) -> dict[s
             built[benchmark.name] = list(map(step_line, step_summaries(manifest)))
     for evaluation in evaluations:
         checkpoint = evaluation.target.checkpoint
-        if checkpoint.planted_subsets and (file := checkpoint.file(PLANT_FILE)):
-            record = read_marker(file)
+        if checkpoint.planted_subsets:
+            record = checkpoint.plant_record
             planted[checkpoint.name] = {name: record.get(name) for name in _PLANT_FIELDS}
     return {"command": command_line(options), "built": built, "planted": planted}

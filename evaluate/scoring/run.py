@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from miaforge.core.console import notify
-from miaforge.core.errors import InputError
+from miaforge.core.errors import InputError, different_work
 from miaforge.core.options import PathLike
 from miaforge.core.output import Output, keep_as_private
 from miaforge.core.runs import RUN_FILE, SCORES_FILE, Run, load_run
@@ -224,10 +224,7 @@ class PlannedRun:
         for evaluation in self.evaluations:
             backend = evaluation.target.backend_name
             if backends.get(evaluation.model_name, backend) != backend:
-                raise InputError(
-                    f"{folder.shown} holds different work (backend changed); "
-                    "choose another -o, or pass --force to replace it"
-                )
+                raise different_work(folder.shown, "backend changed")
         if not any(model.is_paid for model in self.evaluations[0].lineup.models.values()):
             return None
         # Which attacks the server cannot run is known from that run, without asking again.

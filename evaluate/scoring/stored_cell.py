@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from miaforge.core.roc import Mask
 from miaforge.core.runs import SCORES_FILE, Run
-from miaforge.evaluate.inputs.row_selection import Mask
 from miaforge.evaluate.values import Floats
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from miaforge.evaluate.inputs.row_selection import Mask
+from miaforge.core.roc import Mask
 from miaforge.evaluate.values import seed_for
 
 UnitNumbers = NDArray[np.intp]

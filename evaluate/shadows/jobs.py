@@ -16,7 +16,7 @@ import orjson
 from miaforge.core.console import notify, progress
 from miaforge.core.errors import InputError
 from miaforge.core.hashing import fingerprint
-from miaforge.evaluate.inputs.row_selection import Mask
+from miaforge.core.roc import Mask
 from miaforge.evaluate.models.cache import Answers
 from miaforge.evaluate.models.lineup import Lineup
 from miaforge.evaluate.models.model import Model, plan_likelihoods

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from miaforge.evaluate.inputs.row_selection import Mask
+from miaforge.core.roc import Mask
 from miaforge.evaluate.inputs.text_store import Indexes
 from miaforge.evaluate.values import FLOOR, Floats
 

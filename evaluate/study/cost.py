@@ -9,8 +9,8 @@ import numpy as np
 from miaforge.core.console import progress
 from miaforge.core.errors import cause_of
 from miaforge.core.hashing import digests
+from miaforge.core.roc import Mask
 from miaforge.evaluate.backends.local.placer import Placer, Workload
-from miaforge.evaluate.inputs.row_selection import Mask
 from miaforge.evaluate.scoring.cutting import count_tokens
 from miaforge.evaluate.scoring.evaluation import Evaluation, Part
 from miaforge.evaluate.study.opening import Study

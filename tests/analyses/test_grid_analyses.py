@@ -266,7 +266,7 @@ def test_findings_are_the_public_tables_and_draw_names_as_text(tmp_path):
     assert len(findings) == 8
     for finding in findings:
         assert finding.table.equals(getattr(analyses, finding.name)(run))
-        assert 0 < len(finding.summary) <= 27
+        assert 0 < len(finding.summary) <= 30
         finding.figure().draw_without_rendering()
 
 

@@ -19,7 +19,7 @@ from miaforge.evaluate.backends.local.backend import TransformersBackend
 from miaforge.evaluate.backends.local.loading import Loader
 from miaforge.evaluate.backends.vllm import backend as vllm
 from miaforge.evaluate.models.tokenizing import Encoder
-from miaforge.evaluate.scoring import dispatch
+from miaforge.evaluate.scoring import cutting, dispatch
 
 TEXTS = paragraphs(12)[::20][:24]
 
@@ -154,6 +154,11 @@ def test_workers_recognise_a_stock_refusal(tiny_model, score, environments, monk
     options = {"samples": 1, "workers": 2, "prompt_style": "chat", "chat_format": "tulu"}
     run = score(TEXTS[:8], tiny_model(), "coverage", **options)
     assert environments and run.info["models"][0]["samples"] == {"refused": 8}
+
+
+def test_a_lone_last_text_joins_the_unit_before():
+    chunks = [[1, 2, 3, 4], [5, 6, 7], [8]]
+    assert list(cutting._without_short_end(iter(chunks))) == [[1, 2, 3, 4], [5, 6, 7, 8]]
 
 
 def test_an_attack_that_cannot_be_sent_runs_in_this_process(tiny_model, score, environments):

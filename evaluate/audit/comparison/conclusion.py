@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from miaforge.core.roc import Mask
 from miaforge.evaluate.audit.comparison.decision import BlindScores, Decision, decide
 from miaforge.evaluate.audit.comparison.evidence import Evidence
 from miaforge.evaluate.audit.comparison.likeness import count_terms
 from miaforge.evaluate.audit.comparison.passages import Passages
-from miaforge.evaluate.audit.comparison.permutation import Mask
 from miaforge.evaluate.audit.comparison.standouts import (
     FALSE_DISCOVERY_RATE,
     DocumentRanks,

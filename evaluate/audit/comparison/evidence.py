@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from miaforge.evaluate.audit.comparison.permutation import Indexes, Mask
+from miaforge.core.roc import Mask
+from miaforge.evaluate.audit.comparison.permutation import Indexes
 from miaforge.evaluate.values import Floats
 
 

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from miaforge.core.errors import InputError
+from miaforge.core.roc import Mask
 from miaforge.core.words import word_runs
-from miaforge.evaluate.audit.comparison.permutation import Indexes, Mask
+from miaforge.evaluate.audit.comparison.permutation import Indexes
 from miaforge.evaluate.audit.documents import Documents
 from miaforge.validity.units import find_units
 

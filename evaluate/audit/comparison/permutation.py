@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from miaforge.core.roc import Mask
 from miaforge.evaluate.values import Floats
 
-Mask = NDArray[np.bool]
 Indexes = NDArray[np.intp]
 # From labellings, one to a row with 1 for suspect, to a value for each; higher is more extreme.
 Statistic = Callable[[Floats], Floats]

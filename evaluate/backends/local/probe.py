@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from miaforge.core.errors import MiaforgeError
+from miaforge.core.roc import Mask
 from miaforge.evaluate.backends.local.hidden import TokenStates
 
-Mask = NDArray[np.bool]
 Rows = NDArray[np.intp]
 
 

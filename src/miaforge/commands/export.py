@@ -9,7 +9,7 @@ from typing import Annotated
 from miaforge.builders.exporting import FILE_WRITERS, WRITERS
 from miaforge.core.console import notify
 from miaforge.core.declaring import BenchmarkArgument, ForceOption, Option, takes
-from miaforge.core.errors import InputError, unknown
+from miaforge.core.errors import InputError, different_work, unknown
 from miaforge.core.options import Names, PathLike, select_subsets
 from miaforge.core.output import Output, atomic_file
 from miaforge.core.published import open_benchmark
@@ -52,10 +52,7 @@ def export_benchmark(options: ExportOptions) -> Path:
         with atomic_file(target) as file:
             write(source.rows(chosen[0]), file)
             if target.exists() and not force and not filecmp.cmp(file, target, shallow=False):
-                raise InputError(
-                    f"{target} holds different work; choose another -o, or pass --force to "
-                    "replace it"
-                )
+                raise different_work(target)
         return target
     hashes = {subset: source.manifest.subsets[subset].sha256 for subset in chosen}
     identity = {"format": layout, "subsets": hashes}

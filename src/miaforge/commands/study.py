@@ -13,7 +13,7 @@ from miaforge.commands.recipes import Recipe, link_tree
 from miaforge.core.cluster import open_workers
 from miaforge.core.command_line import toml_without_secrets
 from miaforge.core.declaring import CacheOptions, ForceOption, Option, takes
-from miaforge.core.errors import InputError, MiaforgeError
+from miaforge.core.errors import MiaforgeError, different_work
 from miaforge.core.options import PathLike
 from miaforge.core.output import Output
 from miaforge.core.runs import RUN_FILE, Run, load_run
@@ -206,7 +206,7 @@ def _earlier_run(folder: Output, force: bool) -> Run | None:
         return None
     run = load_run(folder.shown)
     if "study" not in run.info:
-        raise _different(run, "it is not a study")
+        raise different_work(run.path, "it is not a study")
     return run
 
 
@@ -220,14 +220,7 @@ def _is_finished(earlier: Run, study: Study) -> bool:
     if done == planned and not study.failed:
         return all((earlier.path / name).is_file() for name in earlier.info["files"])
     cause = f"now {_first_failure(study)}" if study.failed else "its inputs or settings changed"
-    raise _different(earlier, cause)
-
-
-def _different(run: Run, cause: str) -> InputError:
-    return InputError(
-        f"{run.path} holds different work ({cause}); choose another -o, or pass --force to "
-        "replace it"
-    )
+    raise different_work(earlier.path, cause)
 
 
 def _first_failure(study: Study) -> str:

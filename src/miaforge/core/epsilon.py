@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from miaforge.core.errors import InputError
+from miaforge.core.roc import Mask
 
 DELTA, LEVEL = 1e-5, 0.05
 COINS_NEED_NO_CHECK = "The labels are fair coins, so the classes differ only by luck."
 _FEWEST_GUESSES = 10
-Mask = NDArray[np.bool]
 
 
 def epsilon_bound(

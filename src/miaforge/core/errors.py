@@ -28,6 +28,14 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}{hint}; choose from: {', '.join(choices)}")
 
 
+def different_work(path: object, cause: str = "") -> InputError:
+    """For an output that is in the way."""
+    why = f" ({cause})" if cause else ""
+    return InputError(
+        f"{path} holds different work{why}; choose another -o, or pass --force to replace it"
+    )
+
+
 def printable(text: str) -> str:
     """Without the control characters by which a stranger's text could steer a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda sign: repr(sign[0])[1:-1], text)

@@ -22,6 +22,7 @@ REPO_ID = r"[A-Za-z0-9_][A-Za-z0-9_.-]*/[A-Za-z0-9_][A-Za-z0-9_.-]*"
 VERSION = r"[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z]+(\.[0-9A-Za-z]+)*)?"
 Version = Annotated[str, StringConstraints(pattern=f"^{VERSION}$")]
 BlindSelection = Literal["none", "judged", "unjudged"]
+OVERLAP_CORPUS = "overlap corpus"  # the role of the overlap filter's files among the sources
 
 
 class Stored(BaseModel):

@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from miaforge.core.errors import InputError, MiaforgeError, first_line
+from miaforge.core.errors import InputError, MiaforgeError, different_work, first_line
 from miaforge.core.options import PathLike
 
 FORMAT_VERSION = 1
@@ -139,10 +139,7 @@ class Output:
             return False
         for field, value in json.loads(json.dumps(identity)).items():
             if self._existing.get(field) != value:
-                raise InputError(
-                    f"{self.shown} holds different work ({field} changed); "
-                    "choose another -o, or pass --force to replace it"
-                )
+                raise different_work(self.shown, f"{field} changed")
         return all((self.path / name).is_file() for name in self._existing["files"])
 
     def commit(self, marker: Mapping[str, Any]) -> None:

@@ -10,6 +10,7 @@ from functools import cache, partial
 from itertools import islice, zip_longest
 
 from miaforge.core.errors import InputError
+from miaforge.core.escaping import is_formula
 from miaforge.core.limits import MAX_COLUMNS, MAX_RECORD_BYTES, too_long
 from miaforge.core.readers.columns import Record, column_key
 from miaforge.core.readers.sources import Source
@@ -62,9 +63,11 @@ def delimited_records(source: Source, known: Collection[str]) -> Iterator[Record
         if any("\r\n" in cell for cell in cells) and converted():
             cells = [cell.replace("\r\n", "\n") for cell in cells]
         record = dict(zip_longest(header, cells[: len(header)], fillvalue=""))
-        for column in record.pop(ESCAPED_COLUMN, "").split():
-            if column in record:
-                record[column] = record[column].removeprefix("'")
+        if escaped := record.pop(ESCAPED_COLUMN, ""):
+            for column, cell in record.items():
+                # A column's name may hold spaces, so the list cannot be split.
+                if f" {column} " in f" {escaped} " and is_formula(cell[1:]):
+                    record[column] = cell.removeprefix("'")
         yield place, record
 
 
