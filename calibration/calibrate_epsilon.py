@@ -21,6 +21,7 @@ from miaforge.evaluate.report.judging import judge
 from miaforge.evaluate.report.reading import ScoredRows
 from miaforge.evaluate.report.results import results_of
 from miaforge.evaluate.scoring.metrics import metric_rows
+from miaforge.validity.statistics import buckets_of_digests
 
 VERDICT = "`epsilon_low`"
 CANARIES, EXPOSURES, WORDS = 300, 2, 24
@@ -47,7 +48,7 @@ def has_signal(cells: Sequence[tuple[store.Floats, Mask]]) -> bool:
         common |= {"blind_auroc": np.nan, "verdict": "inconclusive"}
         figures = zip(store.ATTACKS, metric_rows(scores, coins, hashes, None), strict=True)
         rows += [{**row, **common, "attack": attack} for attack, row in figures]
-        samples = (ScoredRows(row, coins, numbers, hashes) for row in scores)
+        samples = (ScoredRows(row, coins, numbers, buckets_of_digests(hashes)) for row in scores)
         stored.append(((subset, "target"), dict(zip(store.ATTACKS, samples, strict=True))))
     targets, _ = judge(results_of(rows, stored))
     return bool(targets.having("signal"))

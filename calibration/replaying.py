@@ -17,6 +17,7 @@ from miaforge.evaluate.scoring.readings import JudgedSubset, add_readings
 from miaforge.validity.check import Check, RowSet
 from miaforge.validity.findings import METHOD, Baseline, Findings
 from miaforge.validity.fluency import FluencyScorer, FluencyScores, complete_check
+from miaforge.validity.statistics import buckets_of_digests
 from miaforge.validity.units import find_units
 
 _AT_CHANCE = Baseline(auroc=0.5, low=0.5, high=0.5, p_value=1, chance_error=0)
@@ -56,7 +57,8 @@ class Replay:
                 row.update(subset="default", model=model, attack=attack)
                 row["labels_hold"] = "control" if model == "control" else ""
                 rows.append(row if with_classifiers else row | _FAR_ABOVE_BLIND)
-            samples = (ScoredRows(column, is_member, numbers, self._units) for column in scores.T)
+            buckets = buckets_of_digests(self._units)
+            samples = (ScoredRows(column, is_member, numbers, buckets) for column in scores.T)
             cells.append((("default", model), dict(zip(self.attacks, samples, strict=True))))
         subset = JudgedSubset(check, self._scorer, lambda: self.table, self._scores_of)
         add_readings(rows, cells, {"default": subset}, lambda model: None)

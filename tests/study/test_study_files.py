@@ -24,7 +24,7 @@ def study_file(folder, **keys):
 
 
 def design(file, folder=None):
-    return _read(file, PlanOptions(file, from_files=folder, device="cpu"))[0]
+    return _read(PlanOptions(file, from_files=folder, device="cpu"))[0]
 
 
 @pytest.mark.parametrize("file", SHIPPED, ids=lambda file: file.name)

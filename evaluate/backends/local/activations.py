@@ -2,23 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from torch import nn
 from transformers.activations import FastGELUActivation, NewGELUActivation
 
-_TANH_GELU = partial(nn.functional.gelu, approximate="tanh")
+_SPELT_OUT = NewGELUActivation, FastGELUActivation
 
 
 @contextmanager
 def fused_activations(model: nn.Module) -> Iterator[None]:
     """Saves a fifth of distilgpt2's time on the CPU. The model is restored afterwards."""
-    kinds = NewGELUActivation, FastGELUActivation
-    spelt_out = [m for m in model.modules() if type(m) in kinds and "forward" not in vars(m)]
-    for activation in spelt_out:
-        activation.forward = _TANH_GELU
+    replaced = [
+        (parent, name, child)
+        for parent in model.modules()
+        for name, child in parent.named_children()
+        if type(child) in _SPELT_OUT
+    ]
+    for parent, name, _ in replaced:
+        parent.add_module(name, nn.GELU(approximate="tanh"))
     try:
         yield
     finally:
-        for activation in spelt_out:
-            del activation.forward
+        for parent, name, child in replaced:
+            parent.add_module(name, child)

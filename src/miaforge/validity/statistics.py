@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from miaforge.core.hashing import span_digests, string_buffers
+from miaforge.core.hashing import Hashes, span_digests, string_buffers
 from miaforge.core.roc import CROSS_VALIDATION_VARIANCE, Auroc, Floats, Mask, unit_numbers
 from miaforge.validity.findings import Baseline
 
@@ -19,7 +19,11 @@ BUCKETS = 1 << 14
 
 
 def buckets_of(names: pa.StringArray) -> NDArray[np.intp]:
-    return (span_digests(*string_buffers(names)) % BUCKETS).astype(np.intp)
+    return buckets_of_digests(span_digests(*string_buffers(names)))
+
+
+def buckets_of_digests(digests: Hashes) -> NDArray[np.intp]:
+    return (digests % BUCKETS).astype(np.intp)
 
 
 def midranks(values: ArrayLike) -> Floats:
