@@ -1,7 +1,6 @@
 """The passages of documents that a model would reproduce from what precedes them."""
 
 import math
-import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from miaforge.evaluate.attacks.extraction import WINDOW, window_log_probs
 from miaforge.evaluate.audit import stretches
 from miaforge.evaluate.audit.stretches import Baselines, Stretch
+from miaforge.evaluate.audit.wrapping import unwrap
 from miaforge.evaluate.models.model import Model
 from miaforge.evaluate.text.predictable import Novelty, novelty
 from miaforge.evaluate.values import Floats, Passage
@@ -21,8 +21,6 @@ LEAST_PROBABILITY = 0.001  # of a window
 # A baseline predicts a window too, unless it finds the novel words less likely than this.
 _BASELINE_LOG_PROB = math.log(1e-14)
 _FEWEST_NEW_WORDS = 6  # of a passage; with fewer, it may only rearrange its context
-_WRAP = re.compile(r"\n(?<=[^\n]{30}\n)(?=(\S))")  # a break between a full line and the next
-_FEWEST_WRAPS = 2  # before a lowercase letter, for a text to count as hard-wrapped
 
 
 class Reproduced(NamedTuple):
@@ -125,19 +123,30 @@ def scan(documents: Sequence[Passage], target: Model, baselines: Baselines) -> S
 
     A hard-wrapped document takes a second pass, since it may have been learnt without the breaks.
     """
-    texts, document_of = list(documents), list(range(len(documents)))
-    for number, original in enumerate(documents):
-        if unwrapped := _unwrapped(original):
-            texts.append(unwrapped)
-            document_of.append(number)
+    found = _scan_as_given(documents, target, baselines)
+    plain = ((number, text) for number, text in enumerate(documents) if text.prompt is None)
+    joined = [(number, lines) for number, text in plain if (lines := unwrap(text.text))]
+    if not joined:
+        return found
+    again = _scan_as_given([Passage(lines.text) for _, lines in joined], target, baselines)
+    numbers = [number for number, _ in joined]
+    found.best[numbers] = np.fmax(found.best[numbers], again.best)
+    for place, start, end, probability in again.passages:
+        number, lines = joined[place]
+        found.passages.append(Reproduced(number, *lines.original_span(start, end), probability))
+    found.passages = merged(found.passages)
+    found.ruled_out = max(found.ruled_out, again.ruled_out)  # both passes may have the same ones
+    return found
+
+
+def _scan_as_given(documents: Sequence[Passage], target: Model, baselines: Baselines) -> Scan:
     found = Scan.blank(len(documents))
     likely: list[LikelyWindows] = []
-    for stretch, log_probs, spans in stretches.read(target, texts, WINDOW):
-        stretch = stretch._replace(document=document_of[stretch.document])
+    for stretch, log_probs, spans in stretches.read(target, documents, WINDOW):
         document, start, passage = stretch
         novel = novelty(passage.text, passage.prompt or "")
         windows = window_log_probs(log_probs, novel.touches(spans), WINDOW)
-        found.examined[document] = max(found.examined[document], start + len(passage.text))
+        found.examined[document] = start + len(passage.text)
         if windows.max() > -np.inf:
             found.best[document] = np.fmax(found.best[document], windows.max())
         firsts = np.flatnonzero(windows >= math.log(LEAST_PROBABILITY))
@@ -147,19 +156,6 @@ def scan(documents: Sequence[Passage], target: Model, baselines: Baselines) -> S
             likely.append(LikelyWindows(stretch, novel, edges, np.exp(windows[firsts])))
     found.add(likely, baselines)
     return found
-
-
-def _unwrapped(document: Passage) -> Passage | None:
-    """With spaces for the breaks within paragraphs, or None if it is not hard-wrapped.
-
-    Every character keeps its place, so a passage of either version is quoted from the original.
-    """
-    if document.prompt is not None:
-        return None
-    in_mid_sentence = (found[1].islower() for found in _WRAP.finditer(document.text))
-    if sum(in_mid_sentence) < _FEWEST_WRAPS:
-        return None
-    return Passage(_WRAP.sub(" ", document.text))
 
 
 def merged(passages: Iterable[Reproduced]) -> list[Reproduced]:

@@ -17,6 +17,7 @@ from bench.scripted_server import prompt_of, reply, scripted
 from miaforge.evaluate.audit import stretches
 from miaforge.evaluate.audit.extraction import LikelyWindows, Scan
 from miaforge.evaluate.audit.stretches import Stretch
+from miaforge.evaluate.audit.wrapping import unwrap
 from miaforge.evaluate.backends.local.model import LocalModel
 from miaforge.evaluate.models.cache import Cache
 from miaforge.evaluate.models.checkpoints import resolve
@@ -218,13 +219,19 @@ def test_behind_an_api_other_continuations_are_no_evidence(audit):
         assert audit(TEXTS, "m", base_url=server.url)[0]["conclusion"] == "no evidence"
 
 
-def test_a_hard_wrapped_copy_is_found_and_quoted_as_it_was_given(audit):
-    wrapped = [
-        textwrap.fill(text, 50, break_long_words=False, break_on_hyphens=False)
-        for text in TEXTS[:6]
-    ]
+@pytest.mark.parametrize("line_break", ["\n", " \r\n    "])
+def test_a_hard_wrapped_copy_is_found_and_quoted_as_it_was_given(audit, line_break):
+    options = {"break_long_words": False, "break_on_hyphens": False}
+    wrapped = [line_break.join(textwrap.wrap(text, 55, **options)) for text in TEXTS[:6]]
     _, as_learnt = audit(TEXTS[:6])
     found, passages = audit(wrapped)
     assert found["conclusion"] == "reproduces" and len(as_learnt) >= 3
-    assert all("\n" in passage["text"] for passage in passages)
-    assert [p["text"].replace("\n", " ") for p in passages] == [p["text"] for p in as_learnt]
+    assert all(line_break in passage["text"] for passage in passages)
+    quoted = [passage["text"].replace(line_break, " ") for passage in passages]
+    assert quoted == [passage["text"] for passage in as_learnt]
+
+
+def test_code_and_lists_are_not_taken_for_wrapped_text():
+    code = "def total(values, start, factor):\n    return factor * sum(values, start)\n" * 5
+    assert unwrap(code) is None
+    assert unwrap("apples\npears\nplums\n" * 5) is None
