@@ -12,7 +12,7 @@ from miaforge.builders.importers.mimir import USUAL_CACHE
 from miaforge.core.chat import CHAT_COLUMNS, Chat, as_given
 from miaforge.core.console import notify
 from miaforge.core.errors import InputError
-from miaforge.core.escaping import is_formula
+from miaforge.core.escaping import escape_formula, is_formula
 from miaforge.core.readers.delimited import ESCAPED_COLUMN
 
 
@@ -55,22 +55,18 @@ def _csv_file(rows: pa.Table, file: Path) -> None:
     escaped = sum(any(map(is_formula, row.values())) for row in _records(rows))
     with file.open("x", encoding="utf-8", newline="") as out:
         writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        header = list(map(_as_text, rows.column_names))
+        header = list(map(escape_formula, rows.column_names))
         writer.writerow([*header, ESCAPED_COLUMN] if escaped else header)
         for row in _records(rows):
             # Columns are named as the header spells them, since a name may be a formula too.
-            guarded = [_as_text(name) for name, cell in row.items() if is_formula(cell)]
-            cells = list(map(_as_text, row.values()))
+            guarded = [escape_formula(name) for name, cell in row.items() if is_formula(cell)]
+            cells = list(map(escape_formula, row.values()))
             writer.writerow([*cells, " ".join(guarded)] if escaped else cells)
     if escaped:
         notify(
             f"{escaped} rows have an apostrophe before a text that a spreadsheet would "
             f"run as a formula; column {ESCAPED_COLUMN} names the cells. JSONL needs none."
         )
-
-
-def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if is_formula(cell) else cell
 
 
 def write_wikimia(rows: pa.Table, folder: Path, subset: str) -> None:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from miaforge.core.errors import InputError, cause_of
-from miaforge.core.escaping import is_formula
+from miaforge.core.escaping import unescape_formula
 from miaforge.core.options import PathLike
 from miaforge.core.roc import Floats, Mask
 from miaforge.core.runs import METRICS_FILE, RUN_FILE, SCORES_FILE, Run, load_run
@@ -72,11 +72,7 @@ def csv_rows(file: Path) -> Iterator[dict[str, str]]:
     """Without the apostrophes that keep a spreadsheet from running a cell as a formula."""
     with file.open(newline="", encoding="utf-8-sig") as lines:
         for row in csv.DictReader(lines):
-            yield {name: _unescaped(cell) for name, cell in row.items()}
-
-
-def _unescaped(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and is_formula(cell[1:]) else cell
+            yield {name: unescape_formula(cell) for name, cell in row.items()}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from miaforge.core.escaping import is_formula, plain_markdown
+from miaforge.core.escaping import escape_formula, plain_markdown
 from miaforge.evaluate.report.latex import tabulars
 from miaforge.evaluate.report.results import Estimate
 from miaforge.evaluate.report.text import showable, shown
@@ -82,5 +82,4 @@ def _spreadsheet_cell(cell: object, decimals: int | None) -> object:
         return ""
     if isinstance(cell, int | float):
         return cell if decimals is None else round(cell, decimals)
-    text = showable(str(cell))
-    return f"'{text}" if is_formula(text) else text
+    return escape_formula(showable(str(cell)))

@@ -10,7 +10,7 @@ from functools import cache, partial
 from itertools import islice, zip_longest
 
 from miaforge.core.errors import InputError
-from miaforge.core.escaping import is_formula
+from miaforge.core.escaping import unescape_formula
 from miaforge.core.limits import MAX_COLUMNS, MAX_RECORD_BYTES, too_long
 from miaforge.core.readers.columns import Record, column_key
 from miaforge.core.readers.sources import Source
@@ -66,8 +66,8 @@ def delimited_records(source: Source, known: Collection[str]) -> Iterator[Record
         if escaped := record.pop(ESCAPED_COLUMN, ""):
             for column, cell in record.items():
                 # A column's name may hold spaces, so the list cannot be split.
-                if f" {column} " in f" {escaped} " and is_formula(cell[1:]):
-                    record[column] = cell.removeprefix("'")
+                if f" {column} " in f" {escaped} ":
+                    record[column] = unescape_formula(cell)
         yield place, record
 
 
