@@ -66,8 +66,8 @@ class Placer:
         """Where `model` goes. It is `original`, or runs that one another way and in its stead."""
         gpus = _survey(device)
         self.settle(original, device)
-        if self.workload.most_workers > 1:
-            self._offer_workers(original, device)
+        if self.workload.most_workers > 1 and (groups := self._clear_for_workers(original, device)):
+            raise WorkersWanted(groups)
         loads = self._loads(original, gpus)
         loads[original] = self._load(model, loads[original].role, gpus)
         gpus = _survey(device)  # a probe may have left some memory taken
@@ -113,11 +113,7 @@ class Placer:
         self._lineup, self.workload = lineup, workload
         target = lineup.target
         self.settle(target, target.compute.device)
-        try:
-            self._offer_workers(target, target.compute.device)
-        except WorkersWanted as wanted:
-            return wanted.groups
-        return []
+        return self._clear_for_workers(target, target.compute.device)
 
     def preview(self) -> str | None:
         """The lineup's plan in a line, with no weights loaded. None if no model runs here."""
@@ -244,16 +240,18 @@ class Placer:
             return [[] for _ in range(most if self.workload.uses_cpu_workers else 1)]
         return worker_groups(stages, gpus)[:most] if most > 1 else [gpus]
 
-    def _offer_workers(self, wanted: Model, device: str) -> None:
+    def _clear_for_workers(self, wanted: Model, device: str) -> list[list[Gpu]]:
+        """If the cards hold several copies, unload the models and return each worker's cards."""
         gpus = _survey(device)
         stages = self._stages(self._loads(wanted, gpus, also_loaded=True), gpus)
-        if len(self._groups(stages, gpus)) > 1:
-            for model in self._roles():
-                model.close()
-            gpus = _survey(device)
-            groups = self._groups(stages, gpus)
-            notify(self._describe(stages, gpus))
-            raise WorkersWanted(groups)
+        if len(self._groups(stages, gpus)) < 2:
+            return []
+        for model in self._roles():
+            model.close()
+        gpus = _survey(device)
+        groups = self._groups(stages, gpus)
+        notify(self._describe(stages, gpus))
+        return groups
 
     def _describe(self, stages: list[list[ModelLoad]], gpus: list[Gpu]) -> str:
         first, *more = self._groups(stages, gpus)
