@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 import miaforge
 from bench.bench_check import random_split
 from bench.measure import WORK, best_seconds, run_cli
+from miaforge.core.command_line import flag_words
 
 FOLDER = WORK / "commands"
 SIZES, WORDS = (2_000, 20_000), 40
@@ -31,14 +32,9 @@ class Job:
     options: dict = field(default_factory=dict)
 
     def by_command_line(self):
-        flags = []
-        for name, value in self.options.items():
-            flag = name.replace("from_files", "from").replace("_", "-")
-            if isinstance(value, bool):
-                flags.append(f"--{flag}" if value else f"--no-{flag}")
-            else:
-                flags += [f"--{flag}", value]
-        return run_cli(*self.command.split(), *self.data, *flags)
+        options = getattr(miaforge, self.function).options(*self.data, **self.options)
+        force = ["--force"] if self.options.get("force") else []  # which `flag_words` leaves out
+        return run_cli(*self.command.split(), *flag_words(type(options), vars(options)), *force)
 
     def by_python(self):
         with contextlib.redirect_stderr(io.StringIO()):
