@@ -12,6 +12,7 @@ from calibration import store
 from calibration.draws import Draw, PoolTooSmallError, draw
 from calibration.kinds import KINDS, UNTRAINED, Kind, Source
 from calibration.rates import Line, Rate
+from miaforge.core.roc import Floats
 from miaforge.evaluate.audit.comparison.conclusion import Comparison, PassageScores, compare_sets
 from miaforge.evaluate.audit.comparison.passages import Cutting, cut_passages
 from miaforge.evaluate.audit.documents import Documents
@@ -75,7 +76,7 @@ def replay(
         FluencyScores(fluency.measures[rows], fluency.unread[rows]),
     )
 
-    def blind_scores() -> store.Floats | None:
+    def blind_scores() -> Floats | None:
         check = stored_check(passages.table) if with_blind else None
         return check.blind_scores if check and check.verdict == "leaky" else None
 

@@ -16,7 +16,7 @@ from calibration.pools import pile_documents
 from calibration.rates import Line, Rate, worst_and_overall
 from miaforge.builders.canaries.builder import KINDS
 from miaforge.core.epsilon import DELTA, LEVEL, JointTest, ranked_hits
-from miaforge.core.roc import Mask
+from miaforge.core.roc import Floats, Mask
 from miaforge.evaluate.report.judging import judge
 from miaforge.evaluate.report.reading import ScoredRows
 from miaforge.evaluate.report.results import results_of
@@ -27,7 +27,7 @@ VERDICT = "`epsilon_low`"
 CANARIES, EXPOSURES, WORDS = 300, 2, 24
 
 
-def best_bound(cells: Sequence[tuple[store.Floats, Mask]], delta: float) -> float:
+def best_bound(cells: Sequence[tuple[Floats, Mask]], delta: float) -> float:
     """As `evaluate` gives it. A cell has a row of scores for each attack, and the coins."""
     return max(
         JointTest(len(coins), len(scores), delta, LEVEL / len(cells))
@@ -38,7 +38,7 @@ def best_bound(cells: Sequence[tuple[store.Floats, Mask]], delta: float) -> floa
     )
 
 
-def has_signal(cells: Sequence[tuple[store.Floats, Mask]]) -> bool:
+def has_signal(cells: Sequence[tuple[Floats, Mask]]) -> bool:
     """As `evaluate` judges canaries, which need beat no baseline."""
     rows, stored = [], []
     for subset, (scores, coins) in zip(KINDS, cells, strict=True):

@@ -13,7 +13,7 @@ from calibration import store
 from calibration.kinds import KINDS
 from calibration.pools import pools
 from calibration.rates import Line, Rate
-from miaforge.core.roc import auroc
+from miaforge.core.roc import Floats, auroc
 from miaforge.evaluate.inputs.units import with_units
 from miaforge.evaluate.scoring.metrics import metric_rows
 from miaforge.validity.check import RowSet
@@ -44,7 +44,7 @@ DESIGNS = (
 @dataclass(frozen=True)
 class Population:
     texts: list[str]
-    scores: store.Floats
+    scores: Floats
     is_member: np.ndarray
 
     @classmethod

@@ -17,7 +17,7 @@ from calibration.kinds import UNTRAINED, Kind, Source
 from calibration.pools import pools
 from calibration.rates import Line, Rate, worst_and_overall
 from calibration.replaying import Replay, has_signal
-from miaforge.core.roc import auroc
+from miaforge.core.roc import Floats, auroc
 from miaforge.validity.check import RowSet
 from miaforge.validity.fluency import FluencyScores
 
@@ -34,7 +34,7 @@ class Population:
 
     names: tuple[str, str]
     is_first: np.ndarray
-    scores: store.Floats
+    scores: Floats
     fluency: FluencyScores
     auroc: float
 

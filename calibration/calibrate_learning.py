@@ -12,7 +12,7 @@ from calibration.kinds import KINDS, PLANTED, UNTRAINED, Kind
 from calibration.pools import pools
 from calibration.rates import Line, Rate, worst_and_overall
 from calibration.replaying import Replay
-from miaforge.core.roc import Auroc, unit_numbers
+from miaforge.core.roc import Auroc, Floats, unit_numbers
 from miaforge.evaluate.attacks.combined import Combined, token_features
 from miaforge.evaluate.backends.local.model import LocalModel
 from miaforge.evaluate.inputs.units import with_units
@@ -40,7 +40,7 @@ def _token_stats(model: str, pool: str) -> list[TokenStats]:
 
 
 @cache
-def _pool_features(model: str, pool: str, with_reference: bool) -> tuple[store.Floats, ...]:
+def _pool_features(model: str, pool: str, with_reference: bool) -> tuple[Floats, ...]:
     """The token features and the fixed attacks' scores of each text."""
     targets, parts = _token_stats(model, pool), store.scores(model, pool)
     references = [None] * len(targets)
@@ -56,7 +56,7 @@ def _pool_features(model: str, pool: str, with_reference: bool) -> tuple[store.F
 
 def fitted_scores(
     drawn: Draw, rows: FittingRows, model: str, with_reference: bool = False
-) -> store.Floats:
+) -> Floats:
     """A column for each fixed attack, and a last one for `combined`."""
     tokens, parts = (
         np.array([_pool_features(model, pool, with_reference)[side][n] for pool, n in drawn.places])
@@ -81,7 +81,7 @@ def lead_over_best_part(kind: Kind, size: int, seed: int, with_reference: bool):
     return paired_difference(combined, best, is_fitted=False, level=LEVEL)
 
 
-def chance_test(drawn: Draw, model: str) -> tuple[RankSum, store.Floats]:
+def chance_test(drawn: Draw, model: str) -> tuple[RankSum, Floats]:
     rows = rows_of(drawn)
     scores = fitted_scores(drawn, rows, model)
     return RankSum.of(scores[:, -1], rows.is_member, rows.units, True), scores

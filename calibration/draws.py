@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from calibration import store
 from calibration.kinds import Kind, Source
 from calibration.pools import pools
+from miaforge.core.roc import Floats
 from miaforge.validity.fluency import FluencyScores
 
 Place = tuple[str, int]  # a pool, and a text's number in it
@@ -39,7 +40,7 @@ class Draw:
         labels = self.is_member.astype(np.int64)
         return pa.table({"id": ids, "text": self.texts, "label": labels, "group": ids})
 
-    def scores(self, model: str) -> store.Floats:
+    def scores(self, model: str) -> Floats:
         """A row for each text, and a column for each of `store.ATTACKS`."""
         return np.array([store.scores(model, pool)[number] for pool, number in self.places])
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from calibration import store
 from calibration.draws import Draw
 from miaforge.core.hashing import Hashes
-from miaforge.core.roc import unit_numbers
+from miaforge.core.roc import Floats, unit_numbers
 from miaforge.evaluate.report.reading import ScoredRows
 from miaforge.evaluate.scoring.metrics import Row, metric_rows
 from miaforge.evaluate.scoring.readings import JudgedSubset, add_readings
@@ -33,7 +33,7 @@ class Replay:
     """Labelled rows with all their scores. A row's id is its number."""
 
     table: pa.Table
-    scores: Mapping[str, store.Floats]  # for "target" and perhaps "control": rows by attacks
+    scores: Mapping[str, Floats]  # for "target" and perhaps "control": rows by attacks
     fluency: FluencyScores
     attacks: tuple[str, ...] = store.ATTACKS
 
@@ -48,6 +48,7 @@ class Replay:
         """The target's rows of metrics.csv."""
         check = RowSet.of(self.table).check() if with_classifiers else _SEES_NOTHING
         is_member, numbers = self._is_member, unit_numbers(self._units)
+        buckets = buckets_of_digests(self._units)
         rows, cells = [], []
         for model, scores in self.scores.items():
             fitted = [attack == "combined" for attack in self.attacks]
@@ -57,7 +58,6 @@ class Replay:
                 row.update(subset="default", model=model, attack=attack)
                 row["labels_hold"] = "control" if model == "control" else ""
                 rows.append(row if with_classifiers else row | _FAR_ABOVE_BLIND)
-            buckets = buckets_of_digests(self._units)
             samples = (ScoredRows(column, is_member, numbers, buckets) for column in scores.T)
             cells.append((("default", model), dict(zip(self.attacks, samples, strict=True))))
         subset = JudgedSubset(check, self._scorer, lambda: self.table, self._scores_of)
@@ -88,7 +88,7 @@ class Replay:
 
         return FluencyScorer(store.FLUENCY_MODEL, score)
 
-    def _scores_of(self, ids: pa.ChunkedArray) -> dict[tuple[str, str], store.Floats]:
+    def _scores_of(self, ids: pa.ChunkedArray) -> dict[tuple[str, str], Floats]:
         return {
             (model, attack): column
             for model, scores in self.scores.items()

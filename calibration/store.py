@@ -16,6 +16,7 @@ import miaforge
 from calibration.pools import Pool, pools
 from miaforge.core.hashing import fingerprint
 from miaforge.core.output import atomic_file
+from miaforge.core.roc import Floats
 from miaforge.evaluate.models.checkpoints import resolve
 from miaforge.validity.fluency import MEASURES, is_unread
 from miaforge.validity.options import DEFAULT_FLUENCY_MODEL
@@ -23,7 +24,6 @@ from miaforge.validity.options import DEFAULT_FLUENCY_MODEL
 TARGET = "EleutherAI/pythia-70m"
 FLUENCY_MODEL = DEFAULT_FLUENCY_MODEL
 ATTACKS = MEASURES  # which are also the default attacks
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

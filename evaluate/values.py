@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from miaforge.core.errors import InputError
+from miaforge.core.roc import Floats
 
 Role = Literal["target", "reference", "paraphraser"]
 # What a backend shows of a model. Each includes those before it.
 Access = Literal["text", "log-probabilities", "whole distributions", "weights"]
 Request = Hashable  # an instance of a class in requests/registry.py
-Floats = NDArray[np.float64]
 FLOOR = 1e-8  # of variances, and of losses that are divided by
 
 

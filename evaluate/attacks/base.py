@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from miaforge.core.roc import Floats
 from miaforge.evaluate.generation.requests import Continuations
-from miaforge.evaluate.values import FLOOR, Access, Decoding, Floats, Passage, Request, share_size
+from miaforge.evaluate.values import FLOOR, Access, Decoding, Passage, Request, share_size
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Count = Annotated[int, Field(ge=1)]

@@ -6,11 +6,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from miaforge.core.roc import Mask
+from miaforge.core.roc import Floats, Mask
 from miaforge.evaluate.attacks.base import Attack, FeatureSteps
 from miaforge.evaluate.attacks.blending import fit_blend
 from miaforge.evaluate.requests.likelihood import Likelihood
-from miaforge.evaluate.values import Floats, LogProbsOnly, Passage, TokenStats
+from miaforge.evaluate.values import LogProbsOnly, Passage, TokenStats
 
 Tokens = Literal["none", "target", "reference"]
 _SERIES = 4  # log-probabilities, their z-scores, the confidence, and the gains over the reference

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from miaforge.core.roc import Floats
 from miaforge.evaluate.attacks.base import Attack, Steps
 from miaforge.evaluate.requests.likelihood import Likelihood
 from miaforge.evaluate.requests.tokens import TokenSpans
 from miaforge.evaluate.text.predictable import novelty
-from miaforge.evaluate.values import Floats, Passage
+from miaforge.evaluate.values import Passage
 
 WINDOW = 50  # tokens
 _LOWEST_LOG_PROB = -20.0  # a token; the score of a text that only counts or repeats itself

@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, ValidationInfo, field_validator
 
+from miaforge.core.roc import Floats
 from miaforge.evaluate.attacks.base import Count, SamplingAttack, Steps
 from miaforge.evaluate.text.matching import Overlaps, compare
-from miaforge.evaluate.values import Floats, Passage
+from miaforge.evaluate.values import Passage
 
 
 class _OverlapAttack(SamplingAttack):

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from miaforge.core.roc import Floats
 from miaforge.evaluate.attacks.base import Attack, Count, Share, Steps, lowest_mean
 from miaforge.evaluate.requests.divergence import Divergence
 from miaforge.evaluate.requests.likelihood import Likelihood
-from miaforge.evaluate.values import Floats, Passage, TokenStats, UnscorableError
+from miaforge.evaluate.values import Passage, TokenStats, UnscorableError
 
 _NEEDS = ("reference", "shared tokenizer")
 

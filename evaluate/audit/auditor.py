@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from miaforge.core.console import notify
+from miaforge.core.roc import Floats
 from miaforge.core.runs import AUDIT_METHOD, GENERATIONS_FILE, SCORES_FILE, Run
 from miaforge.core.words import first_words
 from miaforge.evaluate.audit import order, regeneration
@@ -23,7 +24,7 @@ from miaforge.evaluate.inputs.rows import passages_of
 from miaforge.evaluate.models.model import Model
 from miaforge.evaluate.scoring.run import PlannedRun
 from miaforge.evaluate.scoring.run_folder import validity_entry
-from miaforge.evaluate.values import Floats, Passage
+from miaforge.evaluate.values import Passage
 from miaforge.validity import summaries
 from miaforge.validity.fluency import FluencyScores, NoFluencyError
 

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from miaforge.core.roc import Floats
 from miaforge.evaluate.attacks.extraction import WINDOW, window_log_probs
 from miaforge.evaluate.audit import stretches
 from miaforge.evaluate.audit.stretches import Baselines, Stretch
 from miaforge.evaluate.audit.wrapping import unwrap
 from miaforge.evaluate.models.model import Model
 from miaforge.evaluate.text.predictable import Novelty, novelty
-from miaforge.evaluate.values import Floats, Passage
+from miaforge.evaluate.values import Passage
 
 LEAST_PROBABILITY = 0.001  # of a window
 # A baseline predicts a window too, unless it finds the novel words less likely than this.

@@ -8,10 +8,10 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
+from miaforge.core.roc import Floats
 from miaforge.core.runs import REPRODUCED_FILE, SCORE_SCHEMA
 from miaforge.evaluate.audit.comparison.passages import Passages
 from miaforge.evaluate.audit.findings import AuditFindings
-from miaforge.evaluate.values import Floats
 
 
 def documents_table(

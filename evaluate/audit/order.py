@@ -14,10 +14,11 @@ from itertools import pairwise, takewhile
 import numpy as np
 from scipy import stats
 
+from miaforge.core.roc import Floats
 from miaforge.core.words import split_words
 from miaforge.evaluate.audit.stretches import Baselines, log_probs_by_character
 from miaforge.evaluate.models.model import Model
-from miaforge.evaluate.values import Floats, Passage
+from miaforge.evaluate.values import Passage
 
 FEWEST_ROWS = 200
 ROW_SEPARATOR = "\n"

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from miaforge.core.roc import Floats
 from miaforge.core.words import first_words
 from miaforge.evaluate.generation.stock_replies import refusing_stock_replies
 from miaforge.evaluate.models.samples import OK, Sample
-from miaforge.evaluate.values import Floats
 
 _FEWEST_WORDS = 5  # a shorter reply continues nothing, and is never taken for a stock reply
 _POOLS_AT_ONCE = 1000

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from miaforge.core.roc import Floats
 from miaforge.evaluate.attacks.extraction import WINDOW
 from miaforge.evaluate.chat.passages import part_of
 from miaforge.evaluate.models.model import Model
-from miaforge.evaluate.values import Floats, Passage
+from miaforge.evaluate.values import Passage
 
 # Every window then lies whole in some stretch, with at least as many tokens before it.
 OVERLAP_TOKENS = 2 * WINDOW

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
+from miaforge.core.roc import Floats
 from miaforge.evaluate.inputs.rows import Data, Subset
-from miaforge.evaluate.values import Floats
 from miaforge.validity.check import Check, stored_check
 
 

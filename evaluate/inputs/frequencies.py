@@ -13,8 +13,8 @@ from miaforge.core.options import Paths
 from miaforge.core.readers.columns import CONTENT_PARTS, column_key
 from miaforge.core.readers.sources import find_sources
 from miaforge.core.readers.tables import Columns, read_rows
+from miaforge.core.roc import Floats
 from miaforge.evaluate.models.model import Model
-from miaforge.evaluate.values import Floats
 
 DEFAULT_CORPUS = "hf://datasets/allenai/c4/en/c4-train.00000-of-01024.json.gz"
 DEFAULT_DOCUMENTS = 100_000

@@ -21,9 +21,9 @@ from miaforge.core.readers.labels import parse_label
 from miaforge.core.readers.records import read_records
 from miaforge.core.readers.sources import Source, find_sources
 from miaforge.core.readers.tables import as_name
+from miaforge.core.roc import Floats
 from miaforge.core.runs import RUN_FILE, SCORES_FILE, load_run
 from miaforge.evaluate.inputs.rows import Data, Subset
-from miaforge.evaluate.values import Floats
 
 _ROLES = ("id", "text", "subset", "model", "attack", "score", "label")
 # pandas and R write their row numbers as a column, which would rank a sorted file perfectly.

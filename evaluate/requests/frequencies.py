@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from miaforge.core.roc import Floats
 from miaforge.evaluate.inputs.benchmark import BenchmarkView
 from miaforge.evaluate.requests.base import BenchmarkHandler
-from miaforge.evaluate.values import Floats
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from miaforge.core.errors import cause_of
-from miaforge.core.roc import Mask
+from miaforge.core.roc import Floats, Mask
 from miaforge.evaluate.attacks.base import Attack
 from miaforge.evaluate.attacks.combined import Combined
 from miaforge.evaluate.attacks.outside import OutsideScores
@@ -17,7 +17,7 @@ from miaforge.evaluate.scoring import fitting
 from miaforge.evaluate.scoring.evaluation import Evaluation, Part
 from miaforge.evaluate.scoring.metrics import best_variant
 from miaforge.evaluate.scoring.planner import NOT_FINITE, Scores
-from miaforge.evaluate.values import Floats, UnscorableError
+from miaforge.evaluate.values import UnscorableError
 
 
 @dataclass

@@ -10,6 +10,7 @@ from miaforge.core.command_line import without_secrets
 from miaforge.core.epsilon import DELTA
 from miaforge.core.errors import InputError, MiaforgeError
 from miaforge.core.hashing import fingerprint
+from miaforge.core.roc import Floats
 from miaforge.core.runs import VOUCHED
 from miaforge.evaluate.attacks.base import Attack, SamplingAttack
 from miaforge.evaluate.attacks.combined import Combined
@@ -25,7 +26,7 @@ from miaforge.evaluate.inputs.rows import Subset
 from miaforge.evaluate.models.lineup import Lineup
 from miaforge.evaluate.shadows.ensemble import ShadowPlan
 from miaforge.evaluate.shadows.recorded_recipe import StatedRecipe, recorded_recipe
-from miaforge.evaluate.values import GREEDY, Floats, Passage
+from miaforge.evaluate.values import GREEDY, Passage
 
 _USUAL_SHADOWS = 2
 _HELPERS = {"masked model": "a masked language model", "bleurt": "a BLEURT model"}

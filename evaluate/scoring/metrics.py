@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from miaforge.core.hashing import Hashes, digests
-from miaforge.core.roc import Auroc, Mask, auroc, tprs_at_fprs, unit_numbers
+from miaforge.core.roc import Auroc, Floats, Mask, auroc, tprs_at_fprs, unit_numbers
 from miaforge.core.runs import FPRS
-from miaforge.evaluate.values import Floats
 from miaforge.validity.check import matched_groups
 
 Row = dict[str, Any]

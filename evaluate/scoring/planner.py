@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from miaforge.core.errors import InputError, cause_of
+from miaforge.core.roc import Floats
 from miaforge.evaluate.attacks.base import Attack, FeatureSteps, Partial
 from miaforge.evaluate.requests.base import BenchmarkHandler, Handler
 from miaforge.evaluate.requests.registry import handler_of
-from miaforge.evaluate.values import Floats, Passage, Request, UnscorableError
+from miaforge.evaluate.values import Passage, Request, UnscorableError
 
 _NO_TOKEN = UnscorableError("no token to score")
 NOT_FINITE = "the score is not finite"

@@ -7,9 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from miaforge.core.roc import Mask
+from miaforge.core.roc import Floats, Mask
 from miaforge.core.runs import SCORES_FILE, Run
-from miaforge.evaluate.values import Floats
 
 
 class StoredCell(NamedTuple):

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from miaforge.core.roc import Floats
 from miaforge.evaluate.attacks.base import Attack, FeatureSteps
 from miaforge.evaluate.requests.likelihood import Likelihood
 from miaforge.evaluate.requests.tokens import TokenSpans
-from miaforge.evaluate.values import Floats, LogProbsOnly, Passage
+from miaforge.evaluate.values import LogProbsOnly, Passage
 
 _WHOLE_NUMBERS = ["token_id", "start", "end"]
 _COLUMNS = [*_WHOLE_NUMBERS, "log_prob", "entropy", "z_score", "top_log_prob", "reference_log_prob"]

@@ -16,14 +16,14 @@ import orjson
 from miaforge.core.console import notify, progress
 from miaforge.core.errors import InputError
 from miaforge.core.hashing import fingerprint
-from miaforge.core.roc import Mask
+from miaforge.core.roc import Floats, Mask
 from miaforge.evaluate.models.cache import Answers
 from miaforge.evaluate.models.lineup import Lineup
 from miaforge.evaluate.models.model import Model, plan_likelihoods
 from miaforge.evaluate.models.passes import Pass
 from miaforge.evaluate.models.recipes import TrainingRecipe, usual_learning_rate
 from miaforge.evaluate.models.training_texts import training_passes
-from miaforge.evaluate.values import Floats, Passage
+from miaforge.evaluate.values import Passage
 
 MOST_PILOTS = 4
 _MOST_EXPOSURES = 4

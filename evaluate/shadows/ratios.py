@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from miaforge.core.roc import Mask
+from miaforge.core.roc import Floats, Mask
 from miaforge.evaluate.inputs.text_store import Indexes
-from miaforge.evaluate.values import FLOOR, Floats
+from miaforge.evaluate.values import FLOOR
 
 _COUNT_EDGES = (1, 2, 4, 16, 64, 256)  # of a token's occurrences in other rows
 _FEWEST_TOKENS = 400  # for a band of those counts to get regressions of its own

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from miaforge.core.roc import Mask
+from miaforge.core.roc import Floats, Mask
 from miaforge.evaluate.audit.comparison.decision import BlindScores, Decision, decide
 from miaforge.evaluate.audit.comparison.evidence import Evidence
 from miaforge.evaluate.audit.comparison.likeness import count_terms
@@ -17,7 +17,6 @@ from miaforge.evaluate.audit.comparison.standouts import (
     DocumentRanks,
     rank_documents,
 )
-from miaforge.evaluate.values import Floats
 from miaforge.validity.fluency import FluencyScores
 
 # Shares of a set's scores or replies. Those that are lost may be the very ones that the model

@@ -11,10 +11,10 @@ from typing import Literal
 
 import numpy as np
 
+from miaforge.core.roc import Floats
 from miaforge.evaluate.audit.comparison.evidence import Evidence
 from miaforge.evaluate.audit.comparison.likeness import Likeness
 from miaforge.evaluate.audit.comparison.set_test import Difference, SetTest
-from miaforge.evaluate.values import Floats
 
 FEWEST_UNITS = 4  # of each set
 _FEWEST_MATCHED_UNITS = 10  # of each set

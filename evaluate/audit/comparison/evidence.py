@@ -9,9 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from miaforge.core.roc import Mask
+from miaforge.core.roc import Floats, Mask
 from miaforge.evaluate.audit.comparison.permutation import Indexes
-from miaforge.evaluate.values import Floats
 
 
 @dataclass(frozen=True)

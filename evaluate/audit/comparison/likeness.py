@@ -11,10 +11,10 @@ from scipy import sparse
 from scipy.cluster import hierarchy
 from scipy.spatial import distance
 
+from miaforge.core.roc import Floats
 from miaforge.core.words import split_words
 from miaforge.evaluate.audit.comparison.evidence import Evidence
 from miaforge.evaluate.audit.comparison.permutation import Indexes, Labels
-from miaforge.evaluate.values import Floats
 
 _TERM = regex.compile(r"[\p{L}\p{M}]+|\d+|\S")
 _LAYOUT = regex.compile(r"\s{2,4}|[^\S ]")

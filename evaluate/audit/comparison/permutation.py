@@ -14,8 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from miaforge.core.roc import Mask
-from miaforge.evaluate.values import Floats
+from miaforge.core.roc import Floats, Mask
 
 Indexes = NDArray[np.intp]
 # From labellings, one to a row with 1 for suspect, to a value for each; higher is more extreme.

@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
+from miaforge.core.roc import Floats
 from miaforge.evaluate.audit.comparison.evidence import Evidence
 from miaforge.evaluate.audit.comparison.permutation import Detectable, HigherScores, Indexes, Labels
-from miaforge.evaluate.values import Floats
 
 # Two sets' scores need not follow their fluency exactly as the documents of one set do, so a
 # finding must hold whether fluency explains less than the regression says, or more.

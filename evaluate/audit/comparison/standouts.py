@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from miaforge.core.roc import Mask
+from miaforge.core.roc import Floats, Mask
 from miaforge.evaluate.audit.comparison.evidence import Evidence
 from miaforge.evaluate.audit.comparison.permutation import Indexes, Labels
-from miaforge.evaluate.values import Floats
 
 FALSE_DISCOVERY_RATE = 0.05
 _TAIL_POWER = 2  # beyond the highest unseen unit; a tail this heavy has no finite variance

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 
 from miaforge.core.errors import InputError
+from miaforge.core.roc import Floats
 from miaforge.evaluate.backends.local.placer import Placer
 from miaforge.evaluate.models.backend import Backend
 from miaforge.evaluate.models.cache import Answers
@@ -18,7 +19,7 @@ from miaforge.evaluate.models.model import Model, stored_tokens
 from miaforge.evaluate.models.passes import Pass
 from miaforge.evaluate.models.placement import ModelSize, Placement
 from miaforge.evaluate.options import Compute, ModelOptions
-from miaforge.evaluate.values import Floats, Passage
+from miaforge.evaluate.values import Passage
 
 if TYPE_CHECKING:
     from miaforge.evaluate.backends.local.backend import TransformersBackend

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import numpy as np
 
+from miaforge.core.roc import Floats
 from miaforge.evaluate.backends.local import hardware
 from miaforge.evaluate.backends.local.loading import Loader
 from miaforge.evaluate.backends.local.network import Network
@@ -14,7 +15,7 @@ from miaforge.evaluate.models.passes import Pass
 from miaforge.evaluate.models.placement import Gpu
 from miaforge.evaluate.models.probe_texts import PROBE_TEXTS
 from miaforge.evaluate.models.tokenizing import Encoder
-from miaforge.evaluate.values import FLOOR, Floats, Passage, share_size
+from miaforge.evaluate.values import FLOOR, Passage, share_size
 
 # The root mean square change that a dtype may cause: 1 to 2% of how much texts differ.
 TOLERANCES = {"loss": 0.005, "min_k": 0.01, "min_k_pp": 0.01}
